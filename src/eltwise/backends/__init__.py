@@ -1,0 +1,1 @@
+"""From a loop nest and its graph to a running kernel."""

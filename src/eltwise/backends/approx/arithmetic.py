@@ -1,0 +1,156 @@
+"""Extrema, remainders and other exact operations, and stand-ins for instructions that SSE lacks."""
+
+import math
+
+from eltwise.backends.approx.toolkit import (
+    bits,
+    expands,
+    exponent_mask,
+    for_type,
+    fraction_bits,
+    muladd,
+    reinterpret,
+    repeat_while,
+    two_sum,
+)
+from eltwise.graph.dtypes import FLOAT32, FLOAT64, DType
+from eltwise.graph.primitives import copysign, fma, rint, sqrt, trunc
+from eltwise.graph.symbol import Symbol, convert, where
+
+
+@expands("maximum")
+def _maximum(a: Symbol, b: Symbol) -> Symbol:
+    a, b = _steadier_first(a, b)
+    return _keeping_nan(a, where(a > b, a, b))
+
+
+@expands("minimum")
+def _minimum(a: Symbol, b: Symbol) -> Symbol:
+    a, b = _steadier_first(a, b)
+    return _keeping_nan(a, where(a < b, a, b))
+
+
+def _steadier_first(a: Symbol, b: Symbol) -> tuple[Symbol, Symbol]:
+    """A selection passes on its second operand's NaN for free; the first needs its own test."""
+    return (a, b) if b.node.varies else (b, a)
+
+
+def _keeping_nan(x: Symbol, result: Symbol) -> Symbol:
+    is_number = x.node.op == "constant" and not math.isnan(x.node.attr)
+    return result if is_number else where(x != x, x, result)
+
+
+@expands("rint")
+def _rint(x: Symbol) -> Symbol:
+    whole = 1 / x.dtype.eps  # from here on, every float is an integer
+    return where(abs(x) < whole, copysign((abs(x) + whole) - whole, x), x)
+
+
+@expands("floor")
+def _floor(x: Symbol) -> Symbol:
+    return where(rint(x) > x, rint(x) - 1, rint(x))
+
+
+@expands("ceil")
+def _ceil(x: Symbol) -> Symbol:
+    return -_floor(-x)
+
+
+@expands("trunc")
+def _trunc(x: Symbol) -> Symbol:
+    return copysign(_floor(abs(x)), x)
+
+
+def round_to_odd(rounded: Symbol, lost: Symbol) -> Symbol:
+    """The neighbour of `rounded + lost` whose last bit is set, unless nothing was lost.
+
+    A later rounding to fewer bits then gives what rounding the exact value would have.
+    """
+    overshot = (lost < 0) ^ (copysign(1, rounded) < 0)
+    odd = where(overshot, bits(rounded) - 1, bits(rounded)) | 1
+    return where(abs(lost) > 0, reinterpret(odd, rounded.dtype), rounded)
+
+
+@expands("fma")
+def _fma(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
+    """Correctly rounded, unless a float64 product overflows or underflows."""
+    if a.dtype is FLOAT32:
+        product = convert(a, FLOAT64) * convert(b, FLOAT64)
+        return convert(round_to_odd(*two_sum(product, convert(c, FLOAT64))), FLOAT32)
+    product = a * b
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    product_lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total, total_lost = two_sum(product, c)
+    correction = round_to_odd(*two_sum(total_lost, product_lost))
+    return where(abs(correction) > 0, total + correction, total)
+
+
+def halves(x: Symbol) -> tuple[Symbol, Symbol]:
+    """A float64 as the sum of two with 26 bits each, whose products are exact."""
+    high = reinterpret((bits(x) + (1 << 26)) & ((1 << 64) - (1 << 27)), x.dtype)
+    return high, x - high
+
+
+@expands("fmod")
+def _fmod(a: Symbol, b: Symbol) -> Symbol:
+    dtype = a.dtype
+
+    def remainder(dividend: Symbol, divisor: Symbol) -> Symbol:
+        rest = fma(-trunc(dividend / divisor), divisor, dividend)
+        return where(rest < 0, rest + divisor, rest)  # the quotient was rounded up
+
+    def is_far(dividend: Symbol, divisor: Symbol) -> Symbol:
+        """Whether the quotient has more bits than a float."""
+        return (dividend >= divisor / dtype.eps) & (divisor > 0) & (dividend < math.inf)
+
+    def come_closer(dividend: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
+        normal = where(divisor < dtype.tiny, divisor / dtype.eps, divisor)
+        digits = bits(normal) & ((1 << fraction_bits(dtype)) - 1)
+        multiple = reinterpret(digits | (bits(dividend) & exponent_mask(dtype)), dtype)
+        return remainder(dividend, multiple * (4 * dtype.eps)), divisor
+
+    near, _ = repeat_while(is_far, come_closer, abs(a), abs(b))
+    return copysign(where(near < abs(b), near, remainder(near, abs(b))), a)
+
+
+@expands("hypot")
+def _hypot(a: Symbol, b: Symbol) -> Symbol:
+    large, small = _maximum(abs(a), abs(b)), where(abs(a) < abs(b), abs(a), abs(b))
+    edge, factor = for_type(a, (2.0**30, 2.0**96), (2.0**400, 2.0**700))
+    is_huge, is_tiny = large > edge, large < 1 / edge
+    scale = where(
+        is_huge, convert(1 / factor, a.dtype), where(is_tiny, convert(factor, a.dtype), 1)
+    )
+    inverse = where(
+        is_huge, convert(factor, a.dtype), where(is_tiny, convert(1 / factor, a.dtype), 1)
+    )
+    large = large * scale
+    small = (
+        where(small * for_type(a, 2.0**13, 2.0**28) < _maximum(abs(a), abs(b)), 0, small) * scale
+    )
+    length = sqrt(muladd(large, large, small * small)) * inverse
+    return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, length)
+
+
+@expands("integer_power")
+def _integer_power(x: Symbol, exponent: int) -> Symbol:
+    """By squaring. Beyond a few factors the lost digits are carried along, to keep the bound."""
+    high, low = x, convert(0, x.dtype)
+    for digit in f"{abs(exponent):b}"[1:]:
+        square = high * high
+        high, low = square, muladd(high + high, low, fma(high, high, -square))
+        if digit == "1":
+            product = high * x
+            high, low = product, muladd(low, x, fma(high, x, -product))
+    power = high if -2 <= exponent <= 4 else where(abs(low) < abs(high), high + low, high)
+    return power if exponent > 0 else 1 / power
+
+
+@expands("nextafter")
+def _nextafter(x: Symbol, towards: Symbol, stored: DType | None = None) -> Symbol:
+    stored = stored or x.dtype
+    magnitude = bits(convert(abs(x), stored))
+    grows = (x == 0) | ((towards > x) ^ (x < 0))
+    stepped = reinterpret(where(grows, magnitude + 1, magnitude - 1), stored)
+    moved = copysign(convert(stepped, x.dtype), where(x == 0, towards, x))
+    return where((x < towards) | (x > towards), moved, where(x == towards, towards, math.nan))

@@ -1,0 +1,121 @@
+"""Exponentials and hyperbolic functions.
+
+e**x is 2**n times a polynomial in what is left. The polynomial is doubled and the power halved, so
+that the product is normal, infinite or exactly zero: results below 1.5 times the smallest normal
+number underflow early, and nothing is ever subnormal.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from eltwise.backends.approx import coefficients
+from eltwise.backends.approx.toolkit import (
+    bits,
+    expands,
+    for_type,
+    fraction_bits,
+    horner,
+    muladd,
+    odd_series,
+    polynomial,
+    reinterpret,
+    rounding_shift,
+    series_square,
+    shift_left,
+)
+from eltwise.graph.primitives import copysign, maximum, minimum
+from eltwise.graph.symbol import Symbol, where
+
+LN2 = math.log(2)
+
+
+def split_power(x: Symbol, rate: float, lowered: int = 0) -> tuple[Symbol, Symbol]:
+    """n, the integer nearest `rate * x`, and 2**(n - 1 - lowered), a normal, 0 or inf."""
+    shift = rounding_shift(x.dtype) + x.dtype.max_exponent - 1 - lowered
+    shifted = muladd(x, rate, shift) if rate != 1 else x + shift
+    return shifted - shift, reinterpret(shift_left(bits(shifted), fraction_bits(x.dtype)), x.dtype)
+
+
+def doubled_exp2(
+    fraction: Symbol, table: Mapping[int, Sequence[float]], times: float = 2
+) -> Symbol:
+    return horner(fraction, [times * c for c in (1, *table[fraction.dtype.bits])])
+
+
+def in_range(x: Symbol, unit: float, lowered: int = 0) -> Symbol:
+    """x, kept between where the result is exactly zero and where it is infinite."""
+    top = x.dtype.max_exponent + lowered
+    return minimum(maximum(x, (1 + 2 * lowered - top) * unit), (top + 2) * unit)
+
+
+def _reduced(x: Symbol, n: Symbol) -> Symbol:
+    high, low = coefficients.LN2[x.dtype.bits]
+    return muladd(n, -low, muladd(n, -high, x))
+
+
+@expands("exp")
+def exp(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
+    """exp(x + tail) / 2**lowered, for a small tail."""
+    x = in_range(x, LN2, lowered)
+    n, half_power = split_power(x, 1 / LN2, lowered)
+    rest = _reduced(x, n) if tail is None else _reduced(x, n) + tail
+    return horner(rest, [2 * c for c in (1, 1, *coefficients.EXPM1[x.dtype.bits])]) * half_power
+
+
+@expands("exp2")
+def _exp2(x: Symbol) -> Symbol:
+    x = in_range(x, 1)
+    n, half_power = split_power(x, 1)
+    return doubled_exp2(x - n, coefficients.EXP2) * half_power
+
+
+def _half_expm1(x: Symbol) -> Symbol:
+    """(e**x - 1) / 2 for x in range; the half keeps 2**n finite to the very top."""
+    n, half_power = split_power(x, 1 / LN2)
+    rest = _reduced(x, n)
+    small = muladd(rest * polynomial(rest, coefficients.EXPM1), rest, rest)
+    return muladd(small, half_power, half_power - 0.5)
+
+
+@expands("expm1")
+def _expm1(x: Symbol) -> Symbol:
+    overflowing = (x.dtype.max_exponent + 1.25) * LN2
+    half = _half_expm1(minimum(maximum(x, -40), overflowing))
+    return copysign(half + half, x)
+
+
+@expands("tanh")
+def _tanh(x: Symbol) -> Symbol:
+    half = _half_expm1(2 * minimum(abs(x), for_type(x, 10, 20)))
+    return copysign(half / (half + 1), x)
+
+
+@expands("expm1_minus_x")
+def _expm1_minus_x(x: Symbol) -> Symbol:
+    near_zero = x * polynomial(x, coefficients.EXPM1) * x
+    return where(abs(x) < LN2 / 2, near_zero, _expm1(x) - minimum(x, 1000))
+
+
+@expands("tanhshrink")
+def _tanhshrink(x: Symbol) -> Symbol:
+    near_zero = x * x * polynomial(series_square(x), coefficients.TANHSHRINK) * x
+    return where(abs(x) < 1, near_zero, x - _tanh(x))
+
+
+def _half_exps(x: Symbol) -> tuple[Symbol, Symbol]:
+    """e**|x| / 2 and e**-|x| / 2, the second only for as long as it counts beside the first."""
+    rising = exp(abs(x), lowered=1)
+    return rising, 0.25 / minimum(rising, 2.0**40)
+
+
+@expands("cosh")
+def _cosh(x: Symbol) -> Symbol:
+    rising, falling = _half_exps(x)
+    return rising + falling
+
+
+@expands("sinh")
+def _sinh(x: Symbol) -> Symbol:
+    rising, falling = _half_exps(x)
+    near_zero = odd_series(abs(x), series_square(x), coefficients.SINH)
+    return copysign(where(abs(x) < 1, near_zero, rising - falling), x)

@@ -1,0 +1,70 @@
+"""Conversions of the 16-bit floats, in integer arithmetic where there is no instruction."""
+
+from eltwise.backends.approx.arithmetic import round_to_odd
+from eltwise.backends.approx.toolkit import (
+    bits,
+    exponent_mask,
+    reinterpret,
+    shift_left,
+    shift_right,
+)
+from eltwise.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT, DType
+from eltwise.graph.primitives import maximum, minimum
+from eltwise.graph.symbol import Symbol, convert, where
+
+_EXTRA_BITS = FLOAT32.precision - FLOAT16.precision
+_EXTRA_BIAS = FLOAT32.max_exponent - FLOAT16.max_exponent
+
+
+def expand_conversion(x: Symbol, dtype: DType, has_float16: bool) -> Symbol | None:
+    """The conversion in simpler steps, or None if a device does it directly."""
+    narrow = {x.dtype, dtype} & {FLOAT16, BFLOAT16}
+    if not narrow:
+        return None
+    if FLOAT32 not in (x.dtype, dtype):
+        single = convert(x, FLOAT32)
+        if x.dtype is FLOAT64:
+            single = round_to_odd(single, x - convert(single, FLOAT64))
+        return convert(single, dtype)
+    if narrow == {BFLOAT16}:
+        return _to_bfloat16(x) if dtype is BFLOAT16 else _from_bfloat16(x)
+    if has_float16:
+        return None
+    return _to_float16(x) if dtype is FLOAT16 else _from_float16(x)
+
+
+def _widened(x: Symbol) -> Symbol:
+    return convert(bits(x), UINT[32])
+
+
+def _narrowed(word: Symbol, dtype: DType) -> Symbol:
+    return reinterpret(convert(word, UINT[16]), dtype)
+
+
+def _from_bfloat16(x: Symbol) -> Symbol:
+    return reinterpret(shift_left(_widened(x), 16), FLOAT32)
+
+
+def _to_bfloat16(x: Symbol) -> Symbol:
+    to_even = bits(x) + 0x7FFF + (shift_right(bits(x), 16) & 1)
+    return _narrowed(where(x != x, 0x7FC0, shift_right(to_even, 16)), BFLOAT16)
+
+
+def _from_float16(x: Symbol) -> Symbol:
+    word = _widened(x)
+    magnitude = word & 0x7FFF
+    normal = shift_left(magnitude, _EXTRA_BITS) + (_EXTRA_BIAS << 23)
+    subnormal = reinterpret(normal + (1 << 23), FLOAT32) - FLOAT16.tiny
+    finite = where(magnitude < 0x400, bits(subnormal), normal)
+    unsigned = where(magnitude < exponent_mask(FLOAT16), finite, normal | exponent_mask(FLOAT32))
+    return reinterpret(unsigned | shift_left(word & 0x8000, 16), FLOAT32)
+
+
+def _to_float16(x: Symbol) -> Symbol:
+    magnitude = minimum(abs(x), 65536)
+    binade = bits(maximum(magnitude, FLOAT16.tiny)) & exponent_mask(FLOAT32)
+    # Adding this rounds at float16's last place, and leaves the significand in the low bits.
+    shift = reinterpret(binade + (_EXTRA_BITS << 23), FLOAT32)
+    significand = bits(magnitude + shift) - bits(shift)
+    unsigned = shift_right(binade - ((_EXTRA_BIAS + 1) << 23), _EXTRA_BITS) + significand
+    return _narrowed(where(x != x, 0x7E00, unsigned | (shift_right(bits(x), 16) & 0x8000)), FLOAT16)

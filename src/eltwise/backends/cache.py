@@ -1,0 +1,73 @@
+"""Compiled code on disk. Any entry may be missing, damaged or unwritable; it is then rebuilt."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+MAX_BYTES = 256 << 20
+_SUFFIX = ".kernel"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    return Path(os.environ.get("ELTWISE_CACHE_DIR") or platformdirs.user_cache_dir("eltwise"))
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """The code for a key, from disk or else from `build`."""
+    digest = hashlib.sha256(_generator_digest() + key.encode()).digest()
+    path = directory() / (digest.hex()[:40] + _SUFFIX)
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if _is_private(os.fstat(file.fileno())):
+            checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+            if checksum == hashlib.sha256(digest + code).digest():
+                return code
+    code = build()
+    with contextlib.suppress(OSError):
+        _write(path, hashlib.sha256(digest + code).digest() + code)
+        if digest[0] < 4:  # about one write in 64, whichever process makes it
+            _trim(path.parent)
+    return code
+
+
+@cache
+def _generator_digest() -> bytes:
+    """Stands for the version, and also tells an edited checkout from its earlier self."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are executed, so one that another user could have written is not trusted."""
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=_SUFFIX)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def _trim(folder: Path) -> None:
+    """Delete the oldest entries beyond the size limit."""
+    entries = [(path.stat(), path) for path in folder.glob("*" + _SUFFIX)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Vector kernels for the CPU found at run time, compiled through LLVM."""

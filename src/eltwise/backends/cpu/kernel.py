@@ -1,0 +1,136 @@
+"""A whole kernel: `kernel(parameters, slots, first, last)` computes the tiles `first..last`.
+
+`slots` holds a word for each of the call's operands: an array's address, or a number's bits.
+A summed output is totalled in float64 on the stack, and stored when its tile is done.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+from eltwise.backends.cpu.ir import Module, Value
+from eltwise.backends.cpu.spec import (
+    KernelSpec,
+    Lanes,
+    Output,
+    Pattern,
+    Walk,
+    number_slots,
+    read_parameters,
+)
+from eltwise.backends.cpu.sweep import Cursor, Operands, Sweep
+from eltwise.backends.cpu.target import Target
+from eltwise.backends.cpu.vectors import Vectors
+from eltwise.backends.lower import as_stored, expand, with_machine_types
+from eltwise.graph.dtypes import FLOAT64
+from eltwise.graph.node import Node, View, array
+
+_TOTALS = array(View(-1), FLOAT64)
+
+
+def totals_per_tile(sums: int) -> int:
+    """How many totals a tile may hold for each summed output, so that they all stay in cache."""
+    return max(min(2048, 8192 // sums), 64)
+
+
+def kernel_source(spec: KernelSpec, target: Target) -> str:
+    module = Module()
+    _Kernel(module, spec, target).emit()
+    return str(module)
+
+
+class _Kernel:
+    def __init__(self, module: Module, spec: KernelSpec, target: Target) -> None:
+        self._spec = spec
+        self._target = target
+        self._function = module.define("kernel", "void", "ptr", "ptr", "i64", "i64")
+        self._vectors = Vectors(self._function, target.lanes(spec.compute))
+        words, self._slots, self._first, self._last = self._function.args
+        self._parameters = read_parameters(spec, (words[index] for index in itertools.count()))
+        places = zip(number_slots(spec.roots), self._parameters.numbers, strict=True)
+        self._numbers = {slot: self._slots.at(place).load("double") for slot, place in places}
+
+    def emit(self) -> None:
+        streaming = self._parameters.streaming.ne(0) if self._target.is_x86 else None
+        with self._function.range(self._first, self._last) as task:
+            self._tile(self._coordinates(task), streaming)
+        if streaming is not None:
+            with self._function.when(streaming):
+                self._function.call("llvm.x86.sse.sfence", "void")
+
+    def _coordinates(self, task: Value) -> list[Value]:
+        coordinates = []
+        for count in reversed(self._parameters.tile_counts[1:]):
+            coordinates.append(task % count)
+            task //= count
+        return [task, *reversed(coordinates)]
+
+    def _tile(self, coordinates: Sequence[Value], streaming: Value | None) -> None:
+        spec, parameters = self._spec, self._parameters
+        sizes = zip(parameters.extents, parameters.tile, coordinates, strict=True)
+        extents = [(extent - tile * coordinate).min(tile) for extent, tile, coordinate in sizes]
+        patterns = [pattern for _, pattern in spec.inputs] + [item.pattern for item in spec.outputs]
+        cursors = list(map(partial(self._cursor, coordinates), patterns, parameters.walks))
+        loads = [(leaf, cursor) for (leaf, _), cursor in zip(spec.inputs, cursors, strict=False)]
+        stores, sums, finishes = [], [], []
+        values = with_machine_types([item.value for item in spec.outputs], spec.compute)
+        for position, (output, value) in enumerate(zip(spec.outputs, values, strict=True)):
+            cursor = cursors[len(spec.inputs) + position]
+            old = array(View(-2 - position), output.pattern.dtype)
+            if output.summed:
+                totals = self._zeroed_totals(output, extents)
+                sums.append((value, totals))
+                finishes.append(partial(self._store_totals, output, old, totals, cursor, extents))
+            else:
+                loads.append((old, cursor))
+                stores.append((as_stored(value, old.dtype, output.keep, old), cursor))
+        sweep = Sweep(
+            self._vectors, extents, self._numbers, packs_rows=spec.packs_rows, streaming=streaming
+        )
+        sweep.emit(Operands(loads, self._expanded(stores), self._expanded(sums)))
+        for finish in finishes:
+            finish()
+
+    def _expanded(self, pairs: Sequence[tuple[Node, Cursor]]) -> list[tuple[Node, Cursor]]:
+        values = expand([value for value, _ in pairs], self._target.native)
+        return list(zip(values, (cursor for _, cursor in pairs), strict=True))
+
+    def _cursor(self, coordinates: Sequence[Value], pattern: Pattern, walk: Walk[Value]) -> Cursor:
+        at = self._slots.at(walk.slot).load("ptr") + walk.offset
+        for coordinate, step in zip(coordinates, walk.steps, strict=True):
+            at += coordinate * step
+        # Strides that the pattern fixes are constants, which fold into addresses.
+        strides = list(walk.strides)
+        elements = {Lanes.DENSE: 1, Lanes.REVERSED: -1, Lanes.ALTERNATE: 2}.get(pattern.lanes)
+        if elements and pattern.moves[-1]:
+            strides[-1] = self._function.word(elements * pattern.dtype.size)
+        return Cursor(pattern, at, strides)
+
+    def _zeroed_totals(self, output: Output, extents: Sequence[Value]) -> Cursor:
+        function, moves = self._function, output.pattern.moves
+        capacity = totals_per_tile(sum(item.summed for item in self._spec.outputs))
+        at = function.allocate(f"[{capacity if any(moves) else self._vectors.lanes} x double]")
+        strides, size = [], function.word(FLOAT64.size)
+        for extent, kept in zip(reversed(extents), reversed(moves), strict=True):
+            strides.append(size)
+            size = size * extent if kept else size
+        with function.range(0, size, self._vectors.lanes * FLOAT64.size) as offset:
+            (at + offset).store(self._vectors.constant(0.0, FLOAT64), ", align 8")
+        return Cursor(Pattern(FLOAT64, False, moves, Lanes.DENSE), at, strides[::-1])
+
+    def _store_totals(
+        self, output: Output, old: Node, totals: Cursor, target: Cursor, extents: Sequence[Value]
+    ) -> None:
+        kept = [axis for axis, moves in enumerate(output.pattern.moves) if moves]
+
+        def on_kept_axes(cursor: Cursor) -> Cursor:
+            pattern = cursor.pattern._replace(moves=(True,) * len(kept) or (False,))
+            if not kept:
+                pattern = pattern._replace(lanes=Lanes.SAME)
+            return Cursor(pattern, cursor.at, [cursor.strides[axis] for axis in kept or [0]])
+
+        target = on_kept_axes(target)
+        stores = self._expanded([(as_stored(_TOTALS, old.dtype, output.keep, old), target)])
+        sizes = [extents[axis] for axis in kept] or [self._function.word(1)]
+        operands = Operands([(_TOTALS, on_kept_axes(totals)), (old, target)], stores)
+        Sweep(self._vectors, sizes, self._numbers).emit(operands, unroll=False)

@@ -1,0 +1,150 @@
+"""Loads and stores of one vector, for each way in which its elements may lie.
+
+Nothing need be aligned, and no byte outside an array is touched: partial vectors are masked.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from eltwise.backends.cpu.ir import Value
+from eltwise.backends.cpu.spec import Lanes, Pattern
+from eltwise.backends.cpu.vectors import Vectors, element_type, mangled
+from eltwise.graph.dtypes import BOOL
+
+
+class Active(NamedTuple):
+    """The leading lanes of a partial vector, and the number of rows that they span."""
+
+    mask: Value
+    rows: Value
+
+
+class Memory:
+    def __init__(self, vectors: Vectors, row_length: Value | None = None) -> None:
+        """With a `row_length`, each vector holds as many whole rows as fit."""
+        self._vectors = vectors
+        self._function = vectors.function
+        self._row_length = row_length
+        self._iota = vectors.integers(range(vectors.lanes))
+        if row_length is not None:
+            # Exact for so few lanes, and vectors have no integer division.
+            reciprocal = self._splat(self._function.word(1 << 16) // row_length + 1)
+            self.row_of_lane = (self._iota * reciprocal) >> 16
+            self.column_of_lane = self._iota - self.row_of_lane * self._splat(row_length)
+
+    def _splat(self, count: Value) -> Value:
+        return self._vectors.splat(count.cast("trunc", "i32"))
+
+    def active(self, rows: Value) -> Active:
+        lanes = rows if self._row_length is None else rows * self._row_length
+        return Active(self._iota < self._splat(lanes), rows)
+
+    @cached_property
+    def _all(self) -> Value:
+        return self._vectors.constant(True, BOOL)
+
+    def load(self, pattern: Pattern, at: Value, stride: Value, active: Active | None) -> Value:
+        """`stride` is that of the last axis."""
+        vectors, lanes = self._vectors, self._vectors.lanes
+        element = "i8" if pattern.dtype is BOOL else element_type(pattern.dtype)
+        mask = active.mask if active else None
+        match pattern.lanes:
+            case Lanes.SAME:
+                raw = vectors.splat(at.load(element, ", align 1"))
+            case Lanes.DENSE:
+                raw = self._load_run(at, vectors.type(element), mask)
+            case Lanes.REVERSED:
+                start = at + (1 - lanes) * pattern.dtype.size
+                run = self._load_run(start, vectors.type(element), mask and self._reversed(mask))
+                raw = self._reversed(run)
+            case Lanes.ALTERNATE:
+                run = self._load_run(
+                    at, f"<{2 * lanes} x {element}>", self._spread(mask or self._all)
+                )
+                raw = vectors.shuffle(run, range(0, 2 * lanes, 2))
+            case Lanes.STRIDED if mask is None:  # faster than the gather instructions
+                addresses = [at + stride * lane for lane in range(lanes)]
+                raw = vectors.from_lanes([item.load(element, ", align 1") for item in addresses])
+            case Lanes.STRIDED:
+                raw = vectors.gather(at, self._offsets(self._iota, stride), element, mask)
+            case Lanes.EACH_ROW:
+                raw = vectors.gather(at, self._offsets(self.column_of_lane, stride), element, None)
+            case Lanes.EACH_COLUMN:
+                assert active is not None
+                run = self._load_run(
+                    at, vectors.type(element), self._iota < self._splat(active.rows)
+                )
+                rows = [vectors.lane(self.row_of_lane, lane) for lane in range(lanes)]
+                raw = vectors.from_lanes([vectors.lane(run, row) for row in rows])
+        return raw.ne(0) if pattern.dtype is BOOL else self._in_byte_order(raw, pattern)
+
+    def store(
+        self, pattern: Pattern, at: Value, stride: Value, active: Active | None, value: Value
+    ) -> None:
+        vectors, lanes = self._vectors, self._vectors.lanes
+        raw = self._raw(value, pattern)
+        mask = active.mask if active else None
+        match pattern.lanes:
+            case Lanes.SAME:
+                at.store(vectors.lane(raw, 0), ", align 1")
+            case Lanes.DENSE:
+                self._store_run(at, raw, mask)
+            case Lanes.REVERSED:
+                start = at + (1 - lanes) * pattern.dtype.size
+                self._store_run(start, self._reversed(raw), mask and self._reversed(mask))
+            case Lanes.ALTERNATE:
+                self._store_run(at, self._spread(raw), self._spread(mask or self._all))
+            case _ if mask is None:
+                for lane in range(lanes):
+                    (at + stride * lane).store(vectors.lane(raw, lane), ", align 1")
+            case _:
+                pointers = vectors.pointers(at, self._offsets(self._iota, stride))
+                name = f"llvm.masked.scatter.{mangled(raw.type)}.{mangled(pointers.type)}"
+                self._function.call(name, "void", raw, pointers, self._alignment, mask)
+
+    def stream(self, pattern: Pattern, at: Value, value: Value) -> None:
+        """Store a whole, dense, aligned vector without pulling its cache line in first."""
+        alignment = self._vectors.lanes * pattern.dtype.size
+        at.store(self._raw(value, pattern), f", align {alignment}, !nontemporal !{{i32 1}}")
+
+    @property
+    def _alignment(self) -> Value:
+        return Value(self._function, "i32", "1")
+
+    def _load_run(self, at: Value, type: str, mask: Value | None) -> Value:
+        if mask is None:
+            return at.load(type, ", align 1")
+        zeros = Value(self._function, type, "zeroinitializer")
+        name = f"llvm.masked.load.{mangled(type)}.p0"
+        return self._function.call(name, type, at, self._alignment, mask, zeros)
+
+    def _store_run(self, at: Value, raw: Value, mask: Value | None) -> None:
+        if mask is None:
+            at.store(raw, ", align 1")
+        else:
+            name = f"llvm.masked.store.{mangled(raw.type)}.p0"
+            self._function.call(name, "void", raw, at, self._alignment, mask)
+
+    def _offsets(self, indices: Value, stride: Value) -> Value:
+        return indices.cast("zext", self._vectors.type("i64")) * self._vectors.splat(stride)
+
+    def _reversed(self, vector: Value) -> Value:
+        return self._vectors.shuffle(vector, range(self._vectors.lanes)[::-1])
+
+    def _spread(self, vector: Value) -> Value:
+        """Twice the length, with zeros in the odd lanes."""
+        lanes = self._vectors.lanes
+        picks = [pick for lane in range(lanes) for pick in (lane, lanes)]
+        return self._vectors.shuffle(vector, picks, "zeroinitializer")
+
+    def _raw(self, value: Value, pattern: Pattern) -> Value:
+        if pattern.dtype is BOOL:
+            return value.cast("zext", self._vectors.type("i8"))
+        return self._in_byte_order(value, pattern)
+
+    def _in_byte_order(self, vector: Value, pattern: Pattern) -> Value:
+        if not pattern.swapped:
+            return vector
+        bits = vector.cast("bitcast", self._vectors.type(f"i{pattern.dtype.bits}"))
+        swapped = self._function.call(f"llvm.bswap.{mangled(bits.type)}", bits.type, bits)
+        return swapped.cast("bitcast", vector.type)

@@ -1,0 +1,98 @@
+"""`run(launch, slots)`: the native function that carries out a launch, and its thread limit."""
+
+import ctypes
+import os
+from functools import cache
+from typing import NamedTuple
+
+from eltwise.backends.cpu import threads
+from eltwise.backends.cpu.float_mode import default_mode
+from eltwise.backends.cpu.ir import WORD, Module, Value
+from eltwise.backends.cpu.jit import Library, keep_forever, python_api
+from eltwise.backends.cpu.target import Target, host
+from eltwise.errors import ArgumentError
+from eltwise.locking import COMPILE_LOCK
+
+
+class LaunchHeader(NamedTuple):
+    """The first words of a launch. The kernel's parameters follow."""
+
+    kernel: int
+    tasks: int
+    most_threads: int
+    tasks_per_slice: int  # Ctrl-C is noticed between slices
+    releases_gil: int
+
+
+def runtime_source(target: Target) -> str:
+    """`run` is called with the GIL held, and returns nonzero if a signal handler has raised."""
+    module = Module()
+    threads.define_pool(module, target)
+    function = module.define("run", "i32", "ptr", "ptr")
+    launch, slots = function.args
+    word = LaunchHeader(*range(len(LaunchHeader._fields)))
+    tasks, releases_gil = launch[word.tasks], launch[word.releases_gil].ne(0)
+    with function.range(0, tasks, launch[word.tasks_per_slice]) as first:
+        state = function.variable(Value(function, "ptr", "null"))
+        with function.when(first > 0):
+            status = function.call("PyErr_CheckSignals", "i32")
+            with function.when(status.ne(0)):
+                function.ret(status)
+        with function.when(releases_gil):
+            state.value = function.call("PyEval_SaveThread", "ptr")
+        with default_mode(function, target):
+            kernel, parameters = launch.at(word.kernel).load("ptr"), launch.at(len(word))
+            last = (first + launch[word.tasks_per_slice]).min(tasks)
+            function.call(
+                "share", "void", kernel, parameters, slots, first, last, launch[word.most_threads]
+            )
+        with function.when(releases_gil):
+            function.call("PyEval_RestoreThread", "void", state.value)
+    function.ret(Value(function, "i32", "0"))
+    return str(module)
+
+
+@cache
+def load() -> Library:
+    """Call this under the compile lock."""
+    limit = _default_threads()
+    names = (*threads.PYTHON_API, "PyErr_CheckSignals", "PyEval_SaveThread", "PyEval_RestoreThread")
+    library = Library(
+        "runtime", lambda: runtime_source(host()), ["run", "pool"], python_api(*names)
+    )
+    keep_forever(library)
+    pool = _pool_words(library)
+    pool[threads.LIMIT] = limit
+
+    def forget_workers() -> None:
+        limit = pool[threads.LIMIT]
+        ctypes.memset(pool, 0, threads.POOL_WORDS * WORD)
+        pool[threads.LIMIT] = limit
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget_workers)
+    return library
+
+
+def _pool_words(library: Library) -> "ctypes.Array[ctypes.c_int64]":
+    return (ctypes.c_int64 * threads.POOL_WORDS).from_address(library.addresses["pool"])
+
+
+def _default_threads() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    own = os.environ.get("ELTWISE_NUM_THREADS", "").strip()
+    if own and not (own.isdecimal() and int(own) > 0):
+        raise ArgumentError(f"ELTWISE_NUM_THREADS is {own!r}; set it to a whole number from 1 up.")
+    # OpenMP's variable may list one count for each level of nesting, and is not ours to police.
+    chosen = own or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min((int(chosen) if chosen.isdecimal() else 0) or allowed or 1, threads.MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    with COMPILE_LOCK:
+        return int(_pool_words(load())[threads.LIMIT])
+
+
+def set_num_threads(count: int) -> None:
+    with COMPILE_LOCK:
+        _pool_words(load())[threads.LIMIT] = min(count, threads.MAX_THREADS)

@@ -1,0 +1,107 @@
+"""What a kernel's code depends on, and the parameters that it takes at run time.
+
+Sizes and strides are parameters, so a pattern of layouts has one kernel whatever the sizes.
+"""
+
+import enum
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+from eltwise.graph.dtypes import DType
+from eltwise.graph.node import Node, fingerprint, leaves
+
+Word = TypeVar("Word")
+
+
+class Lanes(enum.Enum):
+    """Where the elements of one vector lie."""
+
+    SAME = enum.auto()
+    DENSE = enum.auto()
+    REVERSED = enum.auto()
+    ALTERNATE = enum.auto()  # every second element
+    STRIDED = enum.auto()
+    # When a vector holds several short rows:
+    EACH_ROW = enum.auto()  # the same row over and over
+    EACH_COLUMN = enum.auto()  # one element for each row, side by side
+
+
+class Pattern(NamedTuple):
+    dtype: DType
+    swapped: bool
+    moves: tuple[bool, ...]  # along each axis
+    lanes: Lanes  # for a sum, as its totals are stored
+
+
+class Output(NamedTuple):
+    pattern: Pattern
+    value: Node
+    keep: Node | None
+    summed: bool
+
+
+class KernelSpec(NamedTuple):
+    compute: DType
+    rank: int
+    packs_rows: bool  # a vector spans the last two axes, since the last is short
+    inputs: tuple[tuple[Node, Pattern], ...]
+    outputs: tuple[Output, ...]
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return tuple(root for item in self.outputs for root in (item.value, item.keep) if root)
+
+    def key(self) -> str:
+        """Equal for equal kernels, in any process."""
+        outputs = [(item.pattern, item.keep is None, item.summed) for item in self.outputs]
+        inputs = [(leaf.attr, pattern) for leaf, pattern in self.inputs]
+        return repr((self[:3], inputs, outputs, fingerprint(self.roots)))
+
+
+@lru_cache(maxsize=256)
+def number_slots(roots: tuple[Node, ...]) -> list[int]:
+    return [leaf.attr for leaf in leaves(roots, "number")]
+
+
+class Walk(NamedTuple, Generic[Word]):
+    """Where an operand starts and how it advances, in bytes."""
+
+    slot: Word
+    offset: Word
+    strides: Sequence[Word]  # from one element to the next, along each axis
+    steps: Sequence[Word]  # from one tile to the next
+
+
+class Parameters(NamedTuple, Generic[Word]):
+    """A kernel's run-time description: integers on the way in, IR values inside."""
+
+    streaming: Word  # whether to store past the cache
+    extents: Sequence[Word]
+    tile: Sequence[Word]
+    tile_counts: Sequence[Word]
+    walks: Sequence[Walk[Word]]  # the inputs, then the outputs
+    numbers: Sequence[Word]  # where each of `number_slots` is found
+
+
+def write_parameters(parameters: Parameters[int]) -> list[int]:
+    streaming, extents, tile, tile_counts, walks, numbers = parameters
+    words = [streaming, *extents, *tile, *tile_counts]
+    for slot, offset, strides, steps in walks:
+        words += (slot, offset, *strides, *steps)
+    return [*words, *numbers]
+
+
+def read_parameters(spec: KernelSpec, words: Iterator[Word]) -> Parameters[Word]:
+    def take(count: int = spec.rank) -> list[Word]:
+        return list(islice(words, count))
+
+    return Parameters(
+        next(words),
+        take(),
+        take(),
+        take(),
+        [Walk(next(words), next(words), take(), take()) for _ in (*spec.inputs, *spec.outputs)],
+        take(len(number_slots(spec.roots))),
+    )

@@ -1,0 +1,187 @@
+"""One call, described: its operands in numbered slots, its traced outputs, and its loops."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from eltwise.arrays.ndarray import arithmetic_type, default_float
+from eltwise.arrays.program import Template
+from eltwise.calls.formula import Formula, is_number, map_leaves
+from eltwise.errors import ArgumentError, ArgumentTypeError
+from eltwise.graph.dtypes import FLOAT32, NUMBER, DType, compute_type
+from eltwise.graph.node import Node, View, array, node, number, rewrite, topological, with_args
+from eltwise.graph.symbol import Symbol, convert
+from eltwise.plan.layout import Layout, Shape, dense
+from eltwise.plan.nest import Assignment, Loop
+from eltwise.plan.shapes import arrays_read, resolve_shapes
+
+
+class Operand:
+    """An array or a number of a call, without the array's contents."""
+
+    def __init__(
+        self,
+        layout: Layout | None = None,
+        position: int | None = None,
+        *,
+        value: float = 0.0,
+        writeable: bool = True,
+    ) -> None:
+        self.layout = layout  # None for a number
+        self.position = position  # among the caller's; None for a constant or an allocation
+        self.value = value
+        self.writeable = writeable
+        self.slot = -1
+
+
+class Request(NamedTuple):
+    """A call's arguments, with an `Operand` for each array and number."""
+
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    options: Mapping[str, Any]  # the keywords that belong to the call and not to the formula
+
+
+class Call:
+    def __init__(self, formula: Formula, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.operands: list[Operand] = []
+        self.names: dict[int, str] = {}
+        self.layouts: dict[int, Layout] = {}
+        self.allocated: list[int] = []
+        self.result: Template = None  # in slots
+        self._assignments: dict[tuple[int, Shape], list[Assignment]] = {}
+
+        bound = formula.bind(args, kwargs)
+        for name, value in bound.arguments.items():
+            if name not in formula.static:
+                bound.arguments[name] = map_leaves(lambda leaf, n=name: self._admit(leaf, n), value)  # type: ignore[misc]
+        self.arguments = dict(bound.arguments)
+        self.default_float = default_float([layout.dtype for layout in self.layouts.values()])
+        for name, value in self.arguments.items():
+            if name not in formula.static:
+                bound.arguments[name] = map_leaves(self._traced, value)
+        leaves = {self.leaf(item): self.names[item.slot] for item in self.operands}
+        traced, self.returns_tuple = formula.trace(bound, leaves)
+        self._is_volatile = formula.is_volatile
+
+        self.outputs, self.shapes = resolve_shapes(traced, self.layouts, self.names)
+        self.float_types = set(_float_types(traced))  # those that the compute type must hold
+
+    def _admit(self, value: Any, name: str) -> Any:
+        operand = Operand(value=float(value)) if is_number(value) else value  # a default
+        if isinstance(operand, Operand):
+            self.add(operand, name)
+        return operand
+
+    def _traced(self, value: Any) -> Any:
+        return self.symbol(value) if isinstance(value, Operand) else value
+
+    def add(self, operand: Operand, name: str) -> int:
+        operand.slot = slot = len(self.operands)
+        self.operands.append(operand)
+        self.names[slot] = name
+        if operand.layout is not None:
+            self.layouts[slot] = operand.layout
+        return slot
+
+    def allocate(self, layout: Layout, name: str = "scratch") -> int:
+        self.allocated.append(self.add(Operand(layout), name))
+        return self.allocated[-1]
+
+    def leaf(self, operand: Operand) -> Node:
+        layout = operand.layout
+        return number(operand.slot) if layout is None else array(View(operand.slot), layout.dtype)
+
+    def symbol(self, operand: Operand) -> Symbol:
+        leaf = Symbol(self.leaf(operand))
+        return convert(leaf, arithmetic_type(leaf.dtype, self.default_float))
+
+    def output_layout(self, index: int, dtype: DType | None = None) -> Layout:
+        """How an output lies unless the caller gives a place for it: in its inputs' order."""
+        output = self.outputs[index]
+        views = [leaf.attr for leaf in arrays_read(output)]
+        own = self.default_float if output.dtype is NUMBER else output.dtype
+        return dense(
+            self.shapes[index],
+            dtype or own,
+            [self.layouts[slot].piece(path) for slot, path in views],
+        )
+
+    def per_output(self, name: str, value: Any) -> tuple[Any, ...]:
+        """An option that has one entry for each of the formula's outputs."""
+        if value is None:
+            return (None,) * len(self.outputs)
+        entries = value if type(value) is tuple else (value,)
+        if len(entries) != len(self.outputs):
+            wanted = f"a tuple of {len(self.outputs)}" if self.returns_tuple else "one array"
+            raise ArgumentError(
+                f"`{name}` must be {wanted}, as the formula returns; it has {len(entries)}."
+            )
+        return entries
+
+    def place(self, given: Any, name: str, fresh: Layout) -> int:
+        """The slot that a result goes to: the caller's array, checked, or else a new one."""
+        if given is None:
+            return self.allocate(fresh, name)
+        if not isinstance(given, Operand) or given.layout is None:
+            raise ArgumentTypeError(
+                f"`out` for {name} must be an array of shape {fresh.shape}, or None."
+            )
+        layout = given.layout
+        if layout.shape != fresh.shape:
+            raise ArgumentError(
+                f"`out` has shape {layout.shape}, but {name} has shape {fresh.shape}. Pass an "
+                "array of that shape."
+            )
+        if layout.may_repeat_elements():
+            raise ArgumentError(
+                f"`out` for {name} is broadcast or overlaps itself (strides {layout.strides}). "
+                "Pass an array with memory for every element, such as out.copy()."
+            )
+        if not given.writeable:
+            raise ArgumentError(
+                f"`out` for {name} is read-only. Pass a writeable array, such as out.copy()."
+            )
+        if not layout.dtype.is_float and layout.dtype is not fresh.dtype:
+            raise ArgumentTypeError(
+                f"`out` has type {layout.dtype}, which cannot hold {name} ({fresh.dtype}). Pass a "
+                "float array."
+            )
+        return self.add(given, "out")
+
+    def assign(self, shape: Shape, assignment: Assignment, turn: int = 0) -> None:
+        """Assignments of one shape and turn share a loop. Turns run in order."""
+        if 0 not in shape:
+            self._assignments.setdefault((turn, shape), []).append(assignment)
+
+    def loops(self) -> list[Loop]:
+        compute = compute_type(*self.float_types or [FLOAT32])
+        loops = []
+        for (_, shape), assignments in sorted(
+            self._assignments.items(), key=lambda item: item[0][0]
+        ):
+            values = [assignment.value for assignment in assignments]
+            updated = zip(
+                assignments, self._lifted(values) if self._is_volatile else values, strict=True
+            )
+            loops.append(
+                Loop(shape, tuple(old._replace(value=new) for old, new in updated), compute)
+            )
+        return loops
+
+    def _lifted(self, values: Sequence[Node]) -> Sequence[Node]:
+        """The values with run-time numbers for constants, so that new ones need no new kernel."""
+
+        def lift(old: Node, args: tuple[Node, ...]) -> Node:
+            if old.op != "constant" or not old.dtype.is_float:
+                return with_args(old, args)
+            return node(
+                "convert", (number(self.add(Operand(value=old.attr), "constant")),), old.dtype
+            )
+
+        return rewrite(values, lift)
+
+
+@lru_cache(maxsize=256)
+def _float_types(roots: tuple[Node, ...]) -> Iterable[DType]:
+    return {item.dtype for item in topological(roots) if item.dtype.is_float}

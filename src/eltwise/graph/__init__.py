@@ -1,0 +1,1 @@
+"""What an op means: nodes, primitives, tracing and derivatives, with no memory or device."""

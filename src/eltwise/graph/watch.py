@@ -1,0 +1,133 @@
+"""Notices when something that a formula reads from outside has changed.
+
+A formula's bytecode names the globals, closure cells and attributes that it reads, and so does
+that of the helpers it calls. Where those lead to immutable values, comparing identities is enough.
+Where they lead to anything else (a list, an object with methods), the formula is traced again on
+every call: slower, but never stale.
+"""
+
+import dis
+import enum
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from numbers import Number
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from eltwise.graph.dtypes import DType
+
+_IMMUTABLE = (Number, str, bytes, type(None), enum.Enum, range, np.generic, np.dtype, DType)
+# Their functions have no state that a formula's value could depend on.
+_LIBRARIES = {"eltwise", "numpy", "math", "operator", "_operator", "itertools"}
+_READS_ANYTHING = {"globals", "eval", "exec", "open", "input", "__import__"}
+
+
+class Wrapper:
+    """Base of eltwise's own callables, which read only what the callables inside them read."""
+
+    __slots__ = ()
+
+    def wrapped(self) -> tuple[object, ...]:
+        raise NotImplementedError
+
+
+class Watch:
+    """What some values read, as it is now."""
+
+    def __init__(self, *values: object) -> None:
+        self._getters: list[Callable[[], object]] = []
+        self._seen: list[object] = []
+        self._visited: set[FunctionType] = set()
+        self._opaque = False
+        for value in values:
+            self._follow(value)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._getters and not self._opaque
+
+    def is_current(self) -> bool:
+        """Whether everything is known to be as it was."""
+        try:
+            now = map(operator.call, self._getters)
+            return not self._opaque and all(map(operator.is_, now, self._seen))
+        except (LookupError, AttributeError, ValueError):  # deleted since
+            return False
+
+    def _follow(self, value: Any) -> None:
+        if isinstance(value, tuple | frozenset):
+            for item in value:
+                self._follow(item)
+        elif isinstance(value, Wrapper):
+            self._follow(value.wrapped())
+        elif isinstance(value, partial):
+            self._follow((value.func, value.args, *value.keywords.values()))
+        elif isinstance(value, _IMMUTABLE) or _is_from_library(value):
+            pass
+        elif isinstance(value, FunctionType):
+            self._follow_function(value)
+        else:
+            self._opaque = True
+
+    def _follow_function(self, function: FunctionType) -> None:
+        if function in self._visited:
+            return
+        self._visited.add(function)
+        self._follow((function.__defaults__, *(function.__kwdefaults__ or {}).values()))
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        for opname, name, attributes in set(_outside_reads(function.__code__)):
+            if opname == "LOAD_DEREF":
+                if name in cells:
+                    self._follow_chain(partial(getattr, cells[name], "cell_contents"), attributes)
+            elif opname == "IMPORT_NAME":
+                self._opaque |= name.partition(".")[0] not in _LIBRARIES
+            elif name in function.__globals__:
+                self._follow_chain(
+                    partial(operator.getitem, function.__globals__, name), attributes
+                )
+            else:
+                self._opaque |= name in _READS_ANYTHING
+
+    def _follow_chain(self, getter: Callable[[], object], attributes: tuple[str, ...]) -> None:
+        try:
+            value = getter()
+        except Exception:  # noqa: BLE001 - on a branch that the formula may never take
+            self._opaque = True
+            return
+        if isinstance(value, ModuleType) and _is_from_library(value):
+            self._opaque |= "random" in (*attributes, *value.__name__.split("."))
+            return
+        self._getters.append(getter)
+        self._seen.append(value)
+        if attributes and not isinstance(value, _IMMUTABLE):
+            self._follow_chain(partial(getattr, value, attributes[0]), attributes[1:])
+        else:
+            self._follow(value)
+
+
+def _is_from_library(value: object) -> bool:
+    if isinstance(value, np.ufunc) or any(value is kind for kind in (float, int, bool)):
+        return True
+    if isinstance(value, ModuleType):
+        module = value.__name__
+    else:
+        module = (getattr(value, "__module__", None) or "") if callable(value) else ""
+    return module.partition(".")[0] in _LIBRARIES and not module.startswith("numpy.random")
+
+
+def _outside_reads(code: CodeType) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """Each name that the code loads from outside, with the attributes then read off it."""
+    instructions = [item for item in dis.get_instructions(code) if item.opname != "EXTENDED_ARG"]
+    for position, instruction in enumerate(instructions):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME"):
+            end = position + 1
+            while instructions[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                end += 1
+            attributes = tuple(item.argval for item in instructions[position + 1 : end])
+            yield instruction.opname, instruction.argval, attributes
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _outside_reads(inner)

@@ -1,0 +1,216 @@
+"""`Op`, and the ways to make one: `fuse`, `grad` and `parse`."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, overload
+
+import numpy as np
+
+from eltwise.calls.array_likes import Conversion
+from eltwise.calls.backward import Needs
+from eltwise.calls.call import Request
+from eltwise.calls.dispatch import BackwardDispatcher, ForwardDispatcher
+from eltwise.calls.explain import backward_of, explain
+from eltwise.calls.formula import Formula
+from eltwise.errors import ArgumentError, ArgumentTypeError
+from eltwise.graph.derive import derivative
+from eltwise.graph.parse import TextFormula
+from eltwise.graph.symbol import Symbol
+from eltwise.graph.watch import Wrapper
+from eltwise.locking import COMPILE_LOCK
+from eltwise.pickling import reduce_op
+
+# The built-in ops by name, which is all that a text formula may call. The catalogue fills it in.
+CATALOGUE: dict[str, "Op"] = {}
+
+
+class Op(Wrapper):
+    """A fused, differentiable element-wise operator. Make one with `fuse` or `parse`.
+
+    Call it with the formula's arguments, and optionally `out=` (an array for each result, which
+    may be one of the inputs) or `dtype=` (the results' type). Inside a formula, it is inlined.
+    """
+
+    # `__call__` is a slot, so that a call reaches the native entry without a Python frame.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_backward")
+    __call__: Callable[..., Any]
+    _backward: Callable[..., tuple[Any, ...]]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        static: Sequence[str] = (),
+        check: Callable[..., None] | None = None,
+    ) -> None:
+        self.formula = Formula(function, name, static, check)
+        self.__name__ = name
+        self.__qualname__ = getattr(function, "__qualname__", name)
+        self.__module__ = getattr(function, "__module__", None) or ""
+        self.__doc__ = function.__doc__ if inspect.isroutine(function) else None
+        self.__signature__ = self.formula.signature
+        self._forward = ForwardDispatcher(self.formula, partial(setattr, self, "__call__"))
+        BackwardDispatcher(self.formula, partial(setattr, self, "_backward"))
+
+    def backward(
+        self,
+        /,
+        *args: Any,
+        grad: Any,
+        wrt: str | Sequence[str] | None = None,
+        out: Any = None,
+        accumulate: float | Sequence[float] | None = None,
+        output: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """The gradients for `grad`, the gradient at the result, in one pass.
+
+        There is one entry for each argument passed by position (None for a number, a boolean array
+        or an integer array), or else one for each name in `wrt`, where a number gets a 0-d
+        gradient. Each has its argument's shape and type, summed over the axes that were broadcast.
+
+        `out` gives the arrays to write to, and with `accumulate` (a number, or one for each) they
+        become `accumulate * out + gradient`; 0 overwrites, even NaN. `output` is the forward
+        result: where `needs` says "output", the inputs may then be left out.
+        """
+        if accumulate is not None and out is None and np.any(accumulate):
+            raise ArgumentError(f"{self.__name__}: `accumulate` needs `out`, the arrays to add to.")
+        return self._backward(grad, wrt, out, accumulate, output, None, *args, **kwargs)
+
+    def needs(self, /, *args: Any, wrt: str | Sequence[str] | None = None, **kwargs: Any) -> Needs:
+        """What `backward` must be given besides `grad`: "nothing", the "output", or the "inputs".
+
+        Takes the arguments of a call. Those left out stand for float32 arrays.
+        """
+        with self.formula.naming_errors(), COMPILE_LOCK:
+            names = tuple(wrt) if isinstance(wrt, list) else wrt
+            return backward_of(self.formula, self._example(args, kwargs), names).needs()
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """The formula, its gradients, what backward needs, the kernels and the bytes they move.
+
+        Takes the arguments of a call. Those left out stand for float32 arrays.
+        """
+        with self.formula.naming_errors(), COMPILE_LOCK:
+            return explain(self.formula, self._example(args, kwargs))
+
+    def _example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        formula = self.formula
+        if not formula.watch.is_current():
+            formula.refresh()
+        args, kwargs = self._forward.made_plain(Conversion(), args, kwargs)
+        shapes = [item.shape for item in (*args, *kwargs.values()) if isinstance(item, np.ndarray)]
+        stand_in = np.empty(
+            shapes[0] if shapes else 5040, np.float32
+        )  # any likely split divides it
+        for name in formula.required:
+            if name in formula.positional[: len(args)] or name in kwargs or name in formula.static:
+                continue
+            if formula.positional[len(args) : len(args) + 1] == [name]:
+                args += (stand_in,)
+            else:
+                kwargs[name] = stand_in
+        return self._forward.request(args, kwargs)[0]
+
+    def wrapped(self) -> tuple[object, ...]:
+        return (self.formula.function,)
+
+    def __repr__(self) -> str:
+        return f"<eltwise op {self.formula}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return reduce_op(self)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        formula = self.formula
+        return formula.function, formula.name, formula.static, formula.check
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Op.__init__(self, *state)
+
+    def __copy__(self) -> "Op":
+        return self  # like a function, an op has nothing that a copy could change
+
+    def __deepcopy__(self, memo: object) -> "Op":
+        return self
+
+
+@overload
+def fuse(function: Callable[..., Any], /, *, static: str | Sequence[str] = ()) -> Op: ...
+@overload
+def fuse(*, static: str | Sequence[str] = ()) -> Callable[[Callable[..., Any]], Op]: ...
+def fuse(
+    function: Callable[..., Any] | None = None, /, *, static: str | Sequence[str] = ()
+) -> Op | Callable[[Callable[..., Any]], Op]:
+    """Turn a formula into an op with one kernel for its value and one for its gradients.
+
+    Arrays and numbers arrive at run time. Strings, booleans, None and the parameters named in
+    `static` reach the formula as they are, and each value of theirs selects a variant.
+    """
+    if function is None:
+        return partial(fuse, static=static)
+    names = (static,) if isinstance(static, str) else tuple(static)
+    if isinstance(function, Op):
+        formula = function.formula
+        return Op(formula.function, formula.name, (*formula.static, *names), formula.check)
+    return Op(function, getattr(function, "__name__", type(function).__name__), names)
+
+
+def parse(text: str) -> Op:
+    """The op for a formula such as `"silu(gate) * up"`. Its arguments are in order of appearance.
+
+    The text may hold names, numbers, `pi`, `inf`, `nan`, operators, and calls of built-in ops, with
+    commas between several results. It is never executed.
+    """
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"parse takes a string, not a {type(text).__name__}.")
+    return Op(_ParsedFormula(text), "formula")
+
+
+def grad(op: Callable[..., Any], wrt: str | None = None) -> Op:
+    """The op for the per-element derivative of `op` in the named argument (by default the first).
+
+    It takes the same arguments, has the result's shape, and can itself be differentiated.
+    """
+    source = op if isinstance(op, Op) else fuse(op)
+    formula = source.formula
+    names = [name for name in formula.named if name not in formula.static]
+    name = names[0] if wrt is None and names else wrt
+    if name is None or name not in names:
+        raise ArgumentError(f"grad: {formula.name} has no argument {wrt!r}. Choose among {names}.")
+    return Op(
+        _Derivative(source, name), f"grad({formula.name}, {name})", formula.static, formula.check
+    )
+
+
+class _ParsedFormula(TextFormula):
+    def __init__(self, text: str) -> None:
+        super().__init__(text, CATALOGUE)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ParsedFormula, (self.text,)
+
+
+class _Derivative(Wrapper):
+    def __init__(self, op: Op, name: str) -> None:
+        self._op = op
+        self._name = name
+        self.__signature__ = op.__signature__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self._op.formula.bind(args, kwargs)
+        point = bound.arguments[self._name]
+        if not isinstance(point, Symbol):
+            raise ArgumentTypeError(
+                f"`{self._name}` must be an array or a number to have a derivative."
+            )
+
+        def at(variable: Symbol) -> Any:
+            bound.arguments[self._name] = variable
+            return self._op.formula.inline(bound.args, bound.kwargs)
+
+        return derivative(at, point)
+
+    def wrapped(self) -> tuple[object, ...]:
+        return (self._op,)

@@ -1,0 +1,76 @@
+"""How a built-in is declared, and small pieces that several of them share."""
+
+import enum
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from eltwise.errors import ArgumentError
+from eltwise.graph.primitives import as_float, with_slopes
+from eltwise.graph.symbol import NUMPY_NAMES, Symbol, where
+from eltwise.op import CATALOGUE, Op
+
+Choice = TypeVar("Choice")
+
+
+class Bound(enum.Enum):
+    """The largest error of a value: `ulps * ulp(f(x)) + sensitivity * |f'(x)| * ulp(x)`.
+
+    Every derivative is held to `ACTIVATION`.
+    """
+
+    EXACT = (0.5, 0)  # correctly rounded
+    FUNCTION = (3.5, 0)
+    ACTIVATION = (4, 4)
+
+    def __init__(self, ulps: float, sensitivity: float) -> None:
+        self.ulps = ulps
+        self.sensitivity = sensitivity
+
+
+# Read by the accuracy tests and by the reference page.
+BOUNDS: dict[str, Bound] = {}
+
+
+def builtin(
+    bound: Bound,
+    *numpy_names: str,
+    static: tuple[str, ...] = (),
+    check: Callable[..., None] | None = None,
+) -> Callable[[Callable[..., Any]], Op]:
+    """Add a formula to the catalogue. `np.<its name>` and `np.<each other name>` trace as it.
+
+    A parameter annotated `Symbol` is always traced; anything but an array or a number is refused.
+    """
+
+    def define(function: Callable[..., Any]) -> Op:
+        name = function.__name__
+        op = CATALOGUE[name] = Op(function, name, static, check)
+        BOUNDS[name] = bound
+        NUMPY_NAMES.update(dict.fromkeys((name, *numpy_names), op))
+        return op
+
+    return define
+
+
+def choose(setting: str, value: object, choices: Mapping[Any, Choice]) -> Choice:
+    if not isinstance(value, str | None) or value not in choices:
+        found = "a number or an array" if isinstance(value, Symbol) else repr(value)
+        raise ArgumentError(f"`{setting}` is {found}. Choose {' or '.join(map(repr, choices))}.")
+    return choices[value]
+
+
+def known_number(value: Any) -> float | None:
+    """The value of a number given to a call, or written in a formula; None for anything else."""
+    if type(value) in (float, int):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, Symbol):
+        return value.node.attr if value.node.op == "constant" else None
+    is_scalar = getattr(value, "shape", None) == () and getattr(value.dtype, "kind", "") in "fiu"
+    return float(value) if is_scalar else None
+
+
+def scaled(factor: Symbol, x: Symbol) -> Symbol:
+    """factor * x, where a factor of 0 gives 0 even for an infinite x, which is the limit."""
+    finite = where((factor == 0) & (abs(x) == math.inf), 0, x)
+    return with_slopes(factor * finite, (factor, as_float(x)), (x, as_float(factor)))

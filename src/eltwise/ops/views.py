@@ -1,0 +1,29 @@
+"""Reading an array in pieces, or along its channel axis, inside a formula."""
+
+import operator
+
+from eltwise.errors import ArgumentError, TraceError
+from eltwise.graph.node import Part, node
+from eltwise.graph.symbol import Symbol, as_node
+from eltwise.graph.trace import is_tracing
+
+
+def split(
+    x: Symbol, parts: int, *, interleaved: bool = False, axis: int = -1
+) -> tuple[Symbol, ...]:
+    """Inside a formula, `parts` equal pieces of an axis: adjacent, or interleaved.
+
+    Nothing is copied, and the gradient of a packed array is written packed.
+    """
+    if not is_tracing():
+        raise TraceError("split works inside a formula. Outside one, use numpy.split or slices.")
+    whole, count, axis = as_node(x), operator.index(parts), operator.index(axis)
+    if count < 1:
+        raise ArgumentError(f"split needs `parts` of at least 1, not {count}.")
+    pieces = (Part(piece, count, bool(interleaved), axis) for piece in range(count))
+    return tuple(Symbol(node("part", (whole,), whole.dtype, piece)) for piece in pieces)
+
+
+def per_channel(weight: Symbol, x: Symbol) -> Symbol:
+    """A 1-D weight lined up with axis 1 of x; a weight of any other rank as it is."""
+    return Symbol(node("per_channel", (weight.node, x.node), weight.dtype))

@@ -1,0 +1,1 @@
+"""Programs for maintainers: they fit coefficients, measure accuracy and write the reference."""
