@@ -1,0 +1,43 @@
+"""Whether two contenders did the same work. Accuracy itself is the test suite's business."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.cell import flatten
+from benchmarks.peers.pytorch import to_numpy
+
+# Loose enough for peers that round after every step and add up long sums in float32.
+_TOLERANCE = {"float64": 1e-9, "float32": 5e-4, "float16": 1e-2, "bfloat16": 5e-2, "bool": 0}
+_MOST_COMPARED = 100_000
+
+
+def as_arrays(results: Any) -> list[np.ndarray]:
+    return [to_numpy(r) if isinstance(r, torch.Tensor) else np.asarray(r) for r in flatten(results)]
+
+
+def difference(results: Any, expected: Sequence[np.ndarray]) -> str | None:
+    """What is wrong with the results, if anything."""
+    found = as_arrays(results)
+    kinds = [[f"{a.dtype}{list(a.shape)}" for a in arrays] for arrays in (found, expected)]
+    if kinds[0] != kinds[1]:
+        return f"gives {kinds[0]} and not {kinds[1]}"
+    for array, reference in zip(found, expected, strict=True):
+        ours, theirs = _sample(reference), _sample(array)
+        if not np.isfinite(ours).all():
+            return "is compared with a result that is not finite"
+        tolerance = _TOLERANCE[reference.dtype.name]
+        # Peers lose tails to cancellation, so errors are measured against 1 at least.
+        allowed = tolerance * (np.abs(ours) + max(1, np.median(np.abs(ours))))
+        differing = np.mean(~(np.abs(theirs - ours) <= allowed))
+        # Rounding puts a few elements on the other side of a jump.
+        if differing > tolerance / 2:
+            return f"differs in {differing:.2%} of the elements"
+    return None
+
+
+def _sample(array: np.ndarray) -> np.ndarray:
+    places = np.linspace(0, array.size - 1, min(array.size, _MOST_COMPARED)).astype(np.intp)
+    return array.flat[places].astype(np.float64)

@@ -1,0 +1,78 @@
+"""Measures one cell: check every contender's results, then time them all side by side."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from benchmarks.cell import Call, Cell, Options, Pass, Record
+from benchmarks.checking import as_arrays, difference
+from benchmarks.floor import floor_seconds
+from benchmarks.inputs import generator
+from benchmarks.interfaces import INTERFACES, OURS
+from benchmarks.peers import PEERS
+from benchmarks.timing import interleave
+
+PREALLOCATED = " (out)"
+YARDSTICK = "yardstick"
+
+
+def compare(cell: Cell, options: Options, earlier: Record | None) -> Record:
+    """With an `earlier` record, only our side is run."""
+    rng = generator(options, cell.name)
+    inputs = cell.draw(rng)
+    interface = INTERFACES[options.interface]
+    contenders = [interface(cell, inputs)]
+    expected = as_arrays(contenders[0].allocating())
+    for peer in () if earlier else options.peers:
+        contenders += PEERS[peer](cell, inputs, expected)
+
+    calls: dict[str, Call] = {}
+    for contender in contenders:
+        calls[contender.name] = contender.allocating
+        if contender.preallocated:
+            calls[contender.name + PREALLOCATED] = contender.preallocated
+    # A peer that disagrees is still timed: leaving it out could only flatter us.
+    faults = [
+        f"{name} {fault}" for name, call in calls.items() if (fault := difference(call(), expected))
+    ]
+    if cell.yardstick:
+        calls[YARDSTICK] = cell.yardstick(interface, rng)
+
+    own = {OURS, OURS + PREALLOCATED, YARDSTICK}
+    peers = [name for name in calls if name not in own]
+    turns = interleave(calls, options.rounds, _leagues(peers))
+    seconds = {name: statistics.median(times) for name, times in turns.items()}
+    moved, working_set = _traffic(cell, inputs, expected)
+    return {
+        "shapes": [list(array.shape) for array in inputs],
+        "ours": seconds[OURS],
+        "ours preallocated": seconds.get(OURS + PREALLOCATED, seconds[OURS]),
+        YARDSTICK: seconds.get(YARDSTICK),
+        "peers": earlier["peers"] if earlier else {name: seconds[name] for name in peers},
+        "bytes": moved,
+        "floor": earlier["floor"] if earlier else floor_seconds(moved, working_set, options.rounds),
+        "faults": faults,
+    }
+
+
+def _leagues(peers: Sequence[str]) -> list[list[str]]:
+    """The calls that compete to be the fastest peer: those that allocate, and those that do not."""
+    return [
+        [name for name in peers if name.endswith(PREALLOCATED) is flag] for flag in (False, True)
+    ]
+
+
+def _traffic(
+    cell: Cell, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]
+) -> tuple[int, int]:
+    """The bytes that must move, and the distinct bytes among them."""
+    operands, grads = cell.operands_and_grads(cell.view(np, *inputs))
+    once = sum(array.nbytes for array in (*operands, *grads, *results))
+    if cell.passes is not Pass.BOTH:
+        return once, once
+    # Backward reads the operands again, or the results if that is enough and they are smaller.
+    choices = [operands]
+    if cell.op.needs(*operands, **cell.settings) == "output":
+        choices.append(results[: cell.results])
+    return once + min(sum(array.nbytes for array in arrays) for arrays in choices), once

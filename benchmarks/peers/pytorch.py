@@ -1,0 +1,122 @@
+"""PyTorch, eager and compiled by Inductor."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+import torch._dynamo
+import torch._inductor.config
+
+from benchmarks.cell import Call, Cell, Contender, Pass, flatten, one_or_tuple
+from benchmarks.inputs import aligned_copy
+from benchmarks.peers.out import writing_into
+
+Arrays = Sequence[np.ndarray]
+Tensors = Sequence[torch.Tensor]
+
+# Past its limit Dynamo would run eagerly, and the time would be reported as Inductor's.
+torch._dynamo.config.fail_on_recompile_limit_hit = True
+# A pool of compiling processes would start up while something else is being timed.
+torch._inductor.config.compile_threads = 1
+
+
+def to_tensor(array: np.ndarray) -> torch.Tensor:
+    copy = aligned_copy(array)
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(copy.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(copy)
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.detach().numpy()
+
+
+def eager(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
+    function, tensors = _viewed(cell, inputs)
+    if cell.passes is Pass.BOTH:
+        yield Contender("PyTorch", _with_autograd(function, *cell.operands_and_grads(tensors)))
+    else:
+        call = partial(function, *tensors)
+        yield Contender("PyTorch", call, writing_into(call, _buffers(expected)))
+
+
+def inductor(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
+    torch._dynamo.reset()  # or this cell's calls would first try the guards of earlier cells
+    function, tensors = _viewed(cell, inputs)
+    if cell.spare_compiles:
+        for tensor in tensors:
+            torch._dynamo.mark_dynamic(tensor, 0)
+        yield Contender("Inductor", partial(_compile(function), *tensors))
+        return
+    buffers = _buffers(expected)
+    if cell.passes is not Pass.BOTH:
+        into = partial(_compile_into(function), buffers, *tensors)
+        yield Contender("Inductor", partial(_compile(function), *tensors), into)
+        return
+
+    # Autograd lets Inductor choose what to save; two plain functions avoid autograd's overhead.
+    operands, grads = cell.operands_and_grads(tensors)
+    yield Contender("Inductor, autograd", _with_autograd(_compile(function), operands, grads))
+
+    def gradients(*tensors: torch.Tensor) -> Tensors:
+        operands, grads = cell.operands_and_grads(tensors)
+        return torch.func.vjp(function, *operands)[1](one_or_tuple(grads))
+
+    forward, backward = _compile(function), _compile(gradients)
+    forward_into, backward_into = _compile_into(function), _compile_into(gradients)
+    values, slopes = buffers[: cell.results], buffers[cell.results :]
+    yield Contender(
+        "Inductor",
+        lambda: (forward(*operands), backward(*tensors)),
+        lambda: (forward_into(values, *operands), backward_into(slopes, *tensors)),
+    )
+
+
+def _viewed(cell: Cell, inputs: Arrays) -> tuple[Callable[..., Any], Tensors]:
+    """The function and its arguments. A tensor cannot be reversed in place, so that is timed."""
+    function, view = cell.spellings.torch, cell.view
+    tensors = [to_tensor(array) for array in inputs]
+    views = view(torch, *tensors)
+    memory = {tensor.untyped_storage().data_ptr() for tensor in tensors}
+    if all(operand.untyped_storage().data_ptr() in memory for operand in views):
+        return function, views
+    return lambda *tensors, **out: function(*view(torch, *tensors), **out), tensors
+
+
+def _buffers(expected: Arrays) -> Tensors:
+    return [to_tensor(np.zeros_like(array)) for array in expected]
+
+
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    def fresh(*tensors: Any) -> Any:
+        return function(*tensors)
+
+    # Dynamo keeps its guards on the code object, so each function gets its own.
+    fresh.__code__ = fresh.__code__.replace()
+    return torch.compile(fresh, fullgraph=True, dynamic=False)
+
+
+def _compile_into(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Inductor turns the copy into the kernel's own store."""
+
+    def into(buffers: Tensors, *tensors: torch.Tensor) -> Tensors:
+        for buffer, result in zip(buffers, flatten(function(*tensors)), strict=True):
+            buffer.copy_(result)
+        return buffers
+
+    return _compile(into)
+
+
+def _with_autograd(function: Callable[..., Any], operands: Tensors, grads: Tensors) -> Call:
+    leaves = [operand.detach().requires_grad_() for operand in operands]
+
+    def step() -> Any:
+        results = function(*leaves)
+        return results, torch.autograd.grad(results, leaves, grads)
+
+    return step

@@ -1,0 +1,40 @@
+"""Markdown tables, and the one that groups of compared cells share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from benchmarks.cell import Record
+from benchmarks.comparison import YARDSTICK
+from benchmarks.scores import fastest_peer, floor_share, mean_ratio, our_seconds, ratio
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("µs", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
+    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+
+
+def table(rows: Sequence[Mapping[str, str]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def comparison_table(records: Sequence[Record], yardstick: str | None = None) -> Iterator[str]:
+    yield table([_row(record, yardstick) for record in records])
+    for title, preallocated in (("Allocation included", False), ("Preallocated", True)):
+        worst, name = min((ratio(record, preallocated), record["cell"]) for record in records)
+        yield (
+            f"{title}: geometric mean **{mean_ratio(records, preallocated):.2f}x** over "
+            f"{len(records)} cells; worst {worst:.2f}x ({name})."
+        )
+
+
+def _row(record: Record, yardstick: str | None) -> dict[str, str]:
+    row = {"Cell": record["cell"], "Shape": "×".join(map(str, record["shapes"][0]))}
+    for suffix, preallocated in (("", False), (", out", True)):
+        peer, seconds = fastest_peer(record, preallocated)
+        row["Ours" + suffix] = duration(our_seconds(record, preallocated))
+        row["Fastest peer" + suffix] = f"{duration(seconds)} {peer}"
+        row["Ratio" + suffix] = f"{ratio(record, preallocated):.2f}x"
+        row["Of floor" + suffix] = f"{floor_share(record, preallocated):.0%}"
+    if yardstick:
+        row[f"Time over {yardstick}"] = f"{record['ours'] / record[YARDSTICK]:.2f}"
+    return row

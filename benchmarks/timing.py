@@ -1,0 +1,74 @@
+"""Times calls in turns, so that a change in the machine's speed reaches all of them alike."""
+
+import contextlib
+import gc
+import statistics
+import threading
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from time import perf_counter, sleep
+
+from benchmarks.cell import Call
+
+_WARM_SECONDS = 0.002
+_TURN_SECONDS = 0.004
+_BATCH_SECONDS = 50e-6  # long enough for the clock's own cost not to count
+_LONGEST_IDLE_WAIT = 0.05
+_HOPELESS = 3  # times the fastest in the league
+_THREADS = Path("/proc/self/task")
+
+
+def interleave(
+    calls: Mapping[str, Call], rounds: int, leagues: Collection[Collection[str]] = ()
+) -> dict[str, list[float]]:
+    """Seconds per call in each of its turns.
+
+    In a league only the fastest matters, so after two turns the hopeless ones sit out.
+    """
+    turns: dict[str, list[float]] = {name: [] for name in calls}
+    playing = list(calls)
+    gc.disable()
+    try:
+        for played in range(1, rounds + 1):
+            for name in playing:
+                _wait_until_idle()
+                turns[name].append(_turn(calls[name]))
+            playing.append(playing.pop(0))
+            for league in filter(None, leagues if played >= 2 else ()):
+                limit = _HOPELESS * min(statistics.median(turns[name]) for name in league)
+                playing = [n for n in playing if n not in league or min(turns[n]) <= limit]
+    finally:
+        gc.enable()
+    return turns
+
+
+def _turn(call: Call) -> float:
+    """The median over a few milliseconds, once the call's threads are awake and its data cached."""
+    start, warm_calls = perf_counter(), 0
+    while (elapsed := perf_counter() - start) < _WARM_SECONDS or not warm_calls:
+        call()
+        warm_calls += 1
+    batch = range(1 + int(_BATCH_SECONDS * warm_calls / elapsed))
+    samples: list[float] = []
+    while sum(samples) < _TURN_SECONDS:
+        start = perf_counter()
+        for _ in batch:
+            call()
+        samples.append(perf_counter() - start)
+    return statistics.median(samples) / len(batch)
+
+
+def _wait_until_idle() -> None:
+    """Worker threads spin for a while after a call, and would take a core from the next one."""
+    deadline = perf_counter() + _LONGEST_IDLE_WAIT
+    while perf_counter() < deadline and (not _THREADS.exists() or _another_thread_runs()):
+        sleep(0.001)
+
+
+def _another_thread_runs() -> bool:
+    for thread in _THREADS.iterdir():
+        if int(thread.name) != threading.get_native_id():
+            with contextlib.suppress(OSError):  # it may just have ended
+                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+    return False
