@@ -7,19 +7,21 @@ from typing import Any, overload
 
 import numpy as np
 
-from eltwise.calls.array_likes import Conversion
 from eltwise.calls.backward import Needs
-from eltwise.calls.call import Request
-from eltwise.calls.dispatch import BackwardDispatcher, ForwardDispatcher
+from eltwise.calls.call import Operand, Request, operands_in
+from eltwise.calls.dispatch import BACKWARD, FORWARD, Dispatcher
 from eltwise.calls.explain import backward_of, explain
 from eltwise.calls.formula import Formula
+from eltwise.calls.numpy_route import NumPyRoute
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.derive import derivative
+from eltwise.graph.dtypes import FLOAT32
 from eltwise.graph.parse import TextFormula
 from eltwise.graph.symbol import Symbol
 from eltwise.graph.watch import Wrapper
 from eltwise.locking import COMPILE_LOCK
 from eltwise.pickling import reduce_op
+from eltwise.plan.layout import dense
 
 # The built-in ops by name, which is all that a text formula may call. The catalogue fills it in.
 CATALOGUE: dict[str, "Op"] = {}
@@ -31,11 +33,6 @@ class Op(Wrapper):
     Call it with the formula's arguments, and optionally `out=` (an array for each result, which
     may be one of the inputs) or `dtype=` (the results' type). Inside a formula, it is inlined.
     """
-
-    # `__call__` is a slot, so that a call reaches the native entry without a Python frame.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_backward")
-    __call__: Callable[..., Any]
-    _backward: Callable[..., tuple[Any, ...]]
 
     def __init__(
         self,
@@ -50,8 +47,11 @@ class Op(Wrapper):
         self.__module__ = getattr(function, "__module__", None) or ""
         self.__doc__ = function.__doc__ if inspect.isroutine(function) else None
         self.__signature__ = self.formula.signature
-        self._forward = ForwardDispatcher(self.formula, partial(setattr, self, "__call__"))
-        BackwardDispatcher(self.formula, partial(setattr, self, "_backward"))
+        self._forward = Dispatcher(self.formula, FORWARD, NumPyRoute())
+        self._backward = Dispatcher(self.formula, BACKWARD, NumPyRoute())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._forward.call(args, kwargs)
 
     def backward(
         self,
@@ -76,7 +76,8 @@ class Op(Wrapper):
         """
         if accumulate is not None and out is None and np.any(accumulate):
             raise ArgumentError(f"{self.__name__}: `accumulate` needs `out`, the arrays to add to.")
-        return self._backward(grad, wrt, out, accumulate, output, None, *args, **kwargs)
+        options = (grad, wrt, out, accumulate, output, None)
+        return self._backward.call(options + args, kwargs)  # type: ignore[no-any-return]
 
     def needs(self, /, *args: Any, wrt: str | Sequence[str] | None = None, **kwargs: Any) -> Needs:
         """What `backward` must be given besides `grad`: "nothing", the "output", or the "inputs".
@@ -97,21 +98,19 @@ class Op(Wrapper):
 
     def _example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         formula = self.formula
-        if not formula.watch.is_current():
-            formula.refresh()
-        args, kwargs = self._forward.made_plain(Conversion(), args, kwargs)
-        shapes = [item.shape for item in (*args, *kwargs.values()) if isinstance(item, np.ndarray)]
-        stand_in = np.empty(
-            shapes[0] if shapes else 5040, np.float32
-        )  # any likely split divides it
+        formula.refresh()
+        request = self._forward.describe(args, kwargs)
+        given = [item.layout for item in operands_in((request.args, request.kwargs)) if item.layout]
+        stand_in = dense(given[0].shape if given else (5040,), FLOAT32)  # most splits divide it
+        args, kwargs = request.args, dict(request.kwargs)
         for name in formula.required:
             if name in formula.positional[: len(args)] or name in kwargs or name in formula.static:
                 continue
             if formula.positional[len(args) : len(args) + 1] == [name]:
-                args += (stand_in,)
+                args += (Operand(stand_in),)
             else:
-                kwargs[name] = stand_in
-        return self._forward.request(args, kwargs)[0]
+                kwargs[name] = Operand(stand_in)
+        return request._replace(args=args, kwargs=kwargs)
 
     def wrapped(self) -> tuple[object, ...]:
         return (self.formula.function,)

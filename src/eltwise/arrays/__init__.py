@@ -1,1 +1,1 @@
-"""Describes, allocates and passes the arrays of each library. NumPy's, so far."""
+"""Describes and allocates each library's arrays, and hands them to kernels."""

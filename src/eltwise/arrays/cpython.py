@@ -1,6 +1,8 @@
 """What generated code needs to know of CPython's and NumPy's C interfaces."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,8 @@ SCALAR_TYPE, TYPE_CODES = 0, 1  # the codes are kind, character and byte order
 WRITEABLE = 0x400
 
 _NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
-_METH_VARARGS_KEYWORDS = 0x3
+_METH_FASTCALL = 0x80
+_TUPLE_SUBCLASS = 1 << 26
 _OBJECTS = {"ndarray": np.ndarray, "float": float, "int": int, "tuple": tuple, "None": None}
 _RETURN_TYPES = {
     "PyBytes_AsString": "ptr",
@@ -26,13 +29,16 @@ _RETURN_TYPES = {
     "PyErr_Occurred": "ptr",
     "PyFloat_AsDouble": "double",
     "PyLong_AsDouble": "double",
+    "PyList_GetItem": "ptr",
     "PyLong_AsSsize_t": "i64",
     "PyObject_CallNoArgs": "ptr",
-    "PyObject_CallObject": "ptr",
+    "PyObject_Vectorcall": "ptr",
+    "PyObject_CallOneArg": "ptr",
     "PyTuple_GetItem": "ptr",
     "PyTuple_New": "ptr",
     "PyTuple_SetItem": "i32",
     "PyTuple_Size": "i64",
+    "PyType_GetFlags": "i32",
     "Py_DecRef": "void",
     "Py_IncRef": "void",
 }
@@ -55,8 +61,39 @@ class Api:
         return instance + (object.__basicsize__ + index * WORD)
 
     def has_type(self, instance: Value, name: str) -> Value:
-        """Whether the type is exactly this one. It is the last word of every object's header."""
-        return self.field(instance, -1).load("ptr").eq(self.object(name))
+        return self.type_of(instance).eq(self.object(name))
+
+    def type_of(self, instance: Value) -> Value:
+        """The type is the last word of every object's header."""
+        return self.field(instance, -1).load("ptr")
+
+    def is_tuple(self, instance: Value) -> Value:
+        """Whether it is a tuple of any subclass."""
+        return (self("PyType_GetFlags", self.type_of(instance)) & _TUPLE_SUBCLASS).ne(0)
+
+    def call(self, callable: Value, *args: Value) -> Value:
+        vector = self._function.allocate(f"[{len(args)} x ptr]")
+        for index, arg in enumerate(args):
+            vector[index] = arg
+        return self("PyObject_Vectorcall", callable, vector, len(args), self.null)
+
+    def fail_if_null(self, instance: Value) -> None:
+        with self._function.when(instance.eq(0)):
+            self._function.ret(instance)
+
+    @contextmanager
+    def each_item(self, items: Value) -> Iterator[Value]:
+        """Loop over a tuple."""
+        with self._function.range(0, self("PyTuple_Size", items)) as index:
+            yield self("PyTuple_GetItem", items, index)
+
+    @contextmanager
+    def each_entry(self, mapping: Value) -> Iterator[tuple[Value, Value]]:
+        position, name, value = (self._function.allocate("i64") for _ in range(3))
+        position.store(0)
+        with self._function.loop() as proceed_if:
+            proceed_if(self("PyDict_Next", mapping, position, name, value).ne(0))
+            yield name.load("ptr"), value.load("ptr")
 
     def owned(self, instance: Value) -> Value:
         self("Py_IncRef", instance)
@@ -75,7 +112,7 @@ def symbols() -> dict[str, int]:
 
 
 class NativeMethod:
-    """A generated `function(self, args, kwargs)`, bound to an object to make a Python callable."""
+    """A generated `function(self, arguments, count)`, which binding makes a Python callable."""
 
     class _Definition(ctypes.Structure):
         _fields_ = (
@@ -90,7 +127,7 @@ class NativeMethod:
     )
 
     def __init__(self, name: str, address: int) -> None:
-        self._definition = self._Definition(name.encode(), address, _METH_VARARGS_KEYWORDS, None)
+        self._definition = self._Definition(name.encode(), address, _METH_FASTCALL, None)
         keep_forever(self._definition)
 
     def bind(self, owner: object) -> Any:

@@ -1,161 +1,133 @@
 """The native entry of a call: from Python's arguments to a result without running any Python.
 
-`dispatch` is bound to `(programs, on_miss)`. It writes a key that holds everything a plan depends
-on: each array's type, shape and strides, where numbers stand, and the identity of everything else.
-If `programs` has that key it runs the program. Otherwise, or if an output overlaps another operand,
-it returns `on_miss(key, args, kwargs)`; the key is None if it would be too long.
+`dispatch(args, kwargs)` looks the call's key up in a table. It finds a program, which it runs, or a
+callable, which it gives the operands. Anything else is a miss: an unknown key, a guard that no
+longer holds, or an output that overlaps another operand.
 
-`execute` is bound to a program, takes the operands alone, and checks nothing.
+`execute(*operands)` runs one program, and does not look for overlap.
 A program is a tuple whose first item is the words that `program.py` describes.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 from eltwise.arrays import cpython
 from eltwise.arrays.cpython import Api, NativeMethod
-from eltwise.arrays.program import MAX_OPERANDS, Allocation, Overlap
+from eltwise.arrays.frame import READERS, Frame, define_reading
+from eltwise.arrays.program import Allocation, Notice, Order, Overlap
 from eltwise.backends.cpu import runtime
-from eltwise.backends.cpu.ir import WORD, Function, Module, Operand, Value, Variable
+from eltwise.backends.cpu.ir import Function, Module, Operand, Value, Variable
 from eltwise.backends.cpu.jit import Library, keep_forever
+from eltwise.locking import COMPILE_LOCK
 
-# A call's frame, in words: counts, then each operand's slot, each operand's object, and the key.
-_OPERANDS, _KEY_LENGTH, _SLOTS = 0, 1, 2
-_OBJECTS = _SLOTS + MAX_OPERANDS
-_KEY = _OBJECTS + MAX_OPERANDS
-_MAX_KEY = 510
-# The tags in a key. Unlike an object's address, they are small.
-_NUMBER, _TUPLE, _END, _ARRAY = range(4)
-_MAX_NESTING = 32
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_TABLE, _ON_MISS, _GUARDS = range(3)  # what `dispatch` is bound to
 
 
-class Entry(NamedTuple):
-    dispatch: NativeMethod
-    execute: NativeMethod
+def dispatch(
+    table: Mapping[bytes, object],
+    on_miss: Callable[[bytes | None, tuple[Any, ...], dict[str, Any]], Any],
+    guards: list[tuple[object, ...]],
+) -> Dispatch:
+    """`on_miss` gets the key, which is None for a call that has none, and the arguments.
+
+    The one item of `guards` alternates between a callable and the object that it must return.
+    """
+    bound: Dispatch = _load()["dispatch"].bind((table, on_miss, guards))
+    return bound
+
+
+def execute(program: tuple[Any, ...]) -> Callable[..., Any]:
+    bound: Callable[..., Any] = _load()["execute"].bind(program)
+    return bound
 
 
 @cache
-def load() -> Entry:
-    """Call this under the compile lock."""
-    imports = cpython.symbols() | {"run": runtime.load().addresses["run"]}
-    library = Library(f"entry {object.__basicsize__}", entry_source, Entry._fields, imports)
-    keep_forever(library)
-    return Entry(*(NativeMethod(name, library.addresses[name]) for name in Entry._fields))
+def _load() -> dict[str, NativeMethod]:
+    with COMPILE_LOCK:
+        own = {"run": runtime.load().addresses["run"], "object.readers": id(READERS)}
+        names = ("dispatch", "execute")
+        library = Library(
+            f"entry {object.__basicsize__}", entry_source, names, cpython.symbols() | own
+        )
+    keep_forever((library, READERS))
+    return {name: NativeMethod(name, library.addresses[name]) for name in names}
 
 
 def entry_source() -> str:
     module = Module()
-    _define_read(module.define("read", "void", "ptr", "ptr", "i64"))
+    define_reading(module)
     _define_build(module.define("build", "ptr", "ptr", "ptr"))
     _define_perform(module.define("perform", "ptr", "ptr", "ptr", "i64"))
-    _define_dispatch(module.define("dispatch", "ptr", "ptr", "ptr", "ptr"))
-    execute = module.define("execute", "ptr", "ptr", "ptr", "ptr")
-    program, args, _ = execute.args
-    execute.ret(execute.call("perform", "ptr", program, _frame_of(execute, args), 0))
+    _define_dispatch(module.define("dispatch", "ptr", "ptr", "ptr", "i64"))
+    _define_execute(module.define("execute", "ptr", "ptr", "ptr", "i64"))
     return str(module)
 
 
-def _frame_of(function: Function, args: Value) -> Value:
-    frame = function.allocate(f"[{_KEY + _MAX_KEY + 1} x i64]")
-    frame[_OPERANDS] = frame[_KEY_LENGTH] = 0
-    function.call("read", "void", frame, args, 0)
-    return frame
-
-
-def _add_to_key(frame: Value, word: Operand) -> None:
-    """Past the limit, words pile up in one spare place and the length tells that they did."""
-    length = frame[_KEY_LENGTH]
-    frame[length.min(_MAX_KEY) + _KEY] = word
-    frame[_KEY_LENGTH] = length + 1
-
-
-def _add_operand(frame: Value, instance: Value, slot: Value) -> None:
-    # With more operands than this, the key is too long as well, so the frame is never used.
-    index = frame[_OPERANDS].min(MAX_OPERANDS - 1)
-    frame[index + _SLOTS] = slot
-    frame[index + _OBJECTS] = instance
-    frame[_OPERANDS] = index + 1
-
-
-def _define_read(function: Function) -> None:
-    """Add one argument to the frame."""
-    (frame, value, depth), api = function.args, Api(function)
-    with function.when(api.has_type(value, "ndarray")):
-        rank = api.field(value, cpython.RANK).load("i32").cast("zext", "i64")
-        descr = api.field(value, cpython.DESCR).load("ptr")
-        codes = api.field(descr, cpython.TYPE_CODES).load("i24").cast("zext", "i64")
-        flags = api.field(value, cpython.FLAGS).load("i32").cast("zext", "i64")
-        _add_to_key(frame, _ARRAY)
-        _add_to_key(frame, (codes << 32) | (flags & cpython.WRITEABLE) | rank)
-        _add_to_key(frame, api.field(descr, cpython.SCALAR_TYPE).load())
-        with function.range(0, rank) as axis:
-            for field in (cpython.SHAPE, cpython.STRIDES):
-                _add_to_key(frame, api.field(value, field).load("ptr")[axis])
-        _add_operand(frame, value, api.field(value, cpython.DATA).load("ptr"))
-        function.ret()
-    for kind, to_double in (("float", "PyFloat_AsDouble"), ("int", "PyLong_AsDouble")):
-        with function.when(api.has_type(value, kind)):
-            number = api(to_double, value)
-            with function.when(api("PyErr_Occurred").eq(0)):
-                _add_to_key(frame, _NUMBER)
-                _add_operand(frame, value, number)
-                function.ret()
-            api("PyErr_Clear")
-    with function.when(api.has_type(value, "tuple") & (depth < _MAX_NESTING)):
-        _add_to_key(frame, _TUPLE)
-        with function.range(0, api("PyTuple_Size", value)) as index:
-            function.call("read", "void", frame, api("PyTuple_GetItem", value, index), depth + 1)
-        _add_to_key(frame, _END)
-        function.ret()
-    _add_to_key(frame, value)
+def _define_execute(function: Function) -> None:
+    program, operands, count = function.args
+    frame = Frame.allocate(function, keyed=False)
+    with function.range(0, count) as index:
+        frame.read(operands.at(index).load("ptr"))
+    function.ret(function.call("perform", "ptr", program, frame.address, 0))
 
 
 def _define_dispatch(function: Function) -> None:
-    (owner, args, kwargs), api = function.args, Api(function)
-    frame = _frame_of(function, args)
-    with function.when(kwargs.ne(0)), _each_item(function, kwargs) as (name, value):
-        _add_to_key(frame, name)
-        function.call("read", "void", frame, value, 1)
+    (owner, arguments, _), api = function.args, Api(function)
+    args, kwargs = (arguments.at(index).load("ptr") for index in range(2))
+    is_current = _guards_hold(api("PyList_GetItem", api("PyTuple_GetItem", owner, _GUARDS), 0))
+    frame = Frame.allocate(function, keyed=True)
+    frame.read(args)
+    with api.each_entry(kwargs) as (name, value):
+        frame.add_to_key(name)
+        frame.read(value, 1)
+    frame.read_library_state()
 
     key = function.variable(api.object("None"))
-    with function.when(frame[_KEY_LENGTH] <= _MAX_KEY):
-        key.value = api("PyBytes_FromStringAndSize", frame.at(_KEY), frame[_KEY_LENGTH] * WORD)
-        _fail_if_null(function, key.value)
-        program = api("PyDict_GetItem", api("PyTuple_GetItem", owner, 0), key.value)
-        with function.when(program.ne(0)):
+    with function.when(frame.has_key):
+        key.value = frame.key()
+        api.fail_if_null(key.value)
+        found = api("PyDict_GetItem", api("PyTuple_GetItem", owner, _TABLE), key.value)
+        with function.when(found.ne(0) & is_current):
             # Owned, since another thread may empty the table while the GIL is released.
-            result = function.call("perform", "ptr", api.owned(program), frame, 1)
-            api("Py_DecRef", program)
+            result = _follow(api.owned(found), frame)
+            api("Py_DecRef", found)
             with function.when(result.ne(0) | api("PyErr_Occurred").ne(0)):
                 api("Py_DecRef", key.value)
                 function.ret(result)
-    with function.when(frame[_KEY_LENGTH] > _MAX_KEY):
-        api.owned(key.value)
-
-    request = api("PyTuple_New", 3)
-    _fail_if_null(function, request)
-    named = kwargs.eq(0).select(api.object("None"), kwargs)
-    for index, item in enumerate((key.value, api.owned(args), api.owned(named))):
-        api("PyTuple_SetItem", request, index, item)
-    answer = api("PyObject_CallObject", api("PyTuple_GetItem", owner, 1), request)
-    api("Py_DecRef", request)
+    answer = api.call(api("PyTuple_GetItem", owner, _ON_MISS), key.value, args, kwargs)
+    with function.when(key.value.ne(api.object("None"))):
+        api("Py_DecRef", key.value)
     function.ret(answer)
 
 
-@contextmanager
-def _each_item(function: Function, mapping: Value) -> Iterator[tuple[Value, Value]]:
-    position, name, value = (function.allocate("i64") for _ in range(3))
-    position.store(0)
-    with function.loop() as proceed_if:
-        proceed_if(Api(function)("PyDict_Next", mapping, position, name, value).ne(0))
-        yield name.load("ptr"), value.load("ptr")
+def _guards_hold(guards: Value) -> Value:
+    function, api = guards.function, Api(guards.function)
+    broken = function.variable(0)
+    count = api("PyTuple_Size", api.owned(guards))
+    with function.range(0, count, 2) as index:
+        now = api("PyObject_CallNoArgs", api("PyTuple_GetItem", guards, index))
+        with function.when(now.ne(api("PyTuple_GetItem", guards, index + 1))):
+            api("PyErr_Clear")
+            broken.value = 1
+        api("Py_DecRef", now)
+    api("Py_DecRef", guards)
+    return broken.value.eq(0)
 
 
-def _fail_if_null(function: Function, instance: Value) -> None:
-    with function.when(instance.eq(0)):
-        function.ret(instance)
+def _follow(found: Value, frame: Frame) -> Value:
+    function, api = found.function, Api(found.function)
+    result = function.variable(api.null)
+
+    def run_program() -> None:
+        result.value = function.call("perform", "ptr", found, frame.address, 1)
+
+    def call_delegate() -> None:
+        result.value = api("PyObject_Vectorcall", found, frame.operands, frame.count, api.null)
+
+    function.either(api.is_tuple(found), run_program, call_delegate)
+    return result.value
 
 
 def _take(cursor: Variable, words: Operand = 1) -> Value:
@@ -165,74 +137,89 @@ def _take(cursor: Variable, words: Operand = 1) -> Value:
     return address
 
 
+def _take_record(cursor: Variable, record: Any) -> Any:
+    """The next record, with the address of each field."""
+    address = _take(cursor, len(record._fields))
+    return record(*(address.at(index) for index in range(len(record._fields))))
+
+
 def _define_perform(function: Function) -> None:
     """Run a program. Null without an exception means that an overlap check has failed."""
-    (program, frame, checks_overlap), api = function.args, Api(function)
+    (program, address, checks_overlap), api = function.args, Api(function)
+    frame = Frame(address)
+    frame.drop_key()  # what is allocated below needs only its address read
     cursor = function.variable(api("PyBytes_AsString", api("PyTuple_GetItem", program, 0)))
     template = _take(cursor).load("ptr")
     with function.range(0, _take(cursor)[0]):
-        _add_operand(frame, api.null, _take(cursor)[0])
+        frame.add_operand(api.null, _take(cursor)[0])
     with function.range(0, _take(cursor)[0]):
-        overlaps = _overlaps(frame, _take(cursor, len(Overlap._fields)))
+        order = _take_record(cursor, Order)
+        lower, upper = (frame.slots.at(field.load()).load("double") for field in order[:2])
+        with function.when(function.emit("i1", f"fcmp ogt {lower}, {upper.text}")):
+            function.ret(api("PyObject_CallNoArgs", order.refuse.load("ptr")))
+    with function.range(0, _take(cursor)[0]):
+        overlaps = _overlaps(frame, _take_record(cursor, Overlap))
         with function.when(overlaps & checks_overlap.ne(0)):
             function.ret(api.null)
 
-    first_allocated = frame[_OPERANDS]
+    first_allocated = frame.count
     result = function.variable(api.null)
     with function.loop() as proceed_if:  # a block that any failure leaves early
         with function.range(0, _take(cursor)[0]):
             made = _allocate(function, cursor)
             proceed_if(made.ne(0))
-            _add_operand(frame, made, api.field(made, cpython.DATA).load("ptr"))
+            frame.read(made)
+        with function.range(0, _take(cursor)[0]):
+            notice = _take_record(cursor, Notice)
+            answer = api.call(notice.notify.load("ptr"), frame.operand(notice.written.load()))
+            proceed_if(answer.ne(0))
+            api("Py_DecRef", answer)
+        team = frame.team()
         with function.range(0, _take(cursor)[0]):
             launch = _take(cursor, _take(cursor)[0])
-            proceed_if(function.call("run", "i32", launch, frame.at(_SLOTS)).eq(0))
-        result.value = function.call("build", "ptr", template, frame)
+            proceed_if(function.call("run", "i32", launch, frame.slots, team).eq(0))
+        result.value = function.call("build", "ptr", template, address)
         proceed_if(Value(function, "i1", "false"))
-    with function.range(first_allocated, frame[_OPERANDS]) as index:
-        api("Py_DecRef", frame.at(index + _OBJECTS).load("ptr"))
+    with function.range(first_allocated, frame.count) as index:
+        api("Py_DecRef", frame.operand(index))
     function.ret(result.value)
 
 
-def _overlaps(frame: Value, check: Value) -> Value:
-    word = Overlap(*range(len(Overlap._fields)))
-    written, other = frame[check[word.written] + _SLOTS], frame[check[word.other] + _SLOTS]
-    meet = (written + check[word.written_low] < other + check[word.other_high]) & (
-        other + check[word.other_low] < written + check[word.written_high]
-    )
-    return meet & ~(check[word.may_coincide].ne(0) & written.eq(other))
+def _overlaps(frame: Frame, fields: Any) -> Value:
+    check: Any = Overlap(*(field.load() for field in fields))
+    written, other = frame.slots[check.written], frame.slots[check.other]
+    starts_early = written + check.written_low < other + check.other_high
+    ends_late = written + check.written_high > other + check.other_low
+    result: Value = starts_early & ends_late & ~(check.may_coincide.ne(0) & written.eq(other))
+    return result
 
 
 def _allocate(function: Function, cursor: Variable) -> Value:
-    api, word = Api(function), Allocation(*range(len(Allocation._fields)))
-    allocation = _take(cursor, len(word))
-    allocator, rank = allocation.at(word.allocator).load("ptr"), allocation[word.rank]
-    shape, strides = _take(cursor, rank), _take(cursor, rank)
+    api, allocation = Api(function), _take_record(cursor, Allocation)
+    allocator, rank = allocation.allocator.load("ptr"), allocation.rank.load()
+    geometry = (rank.cast("trunc", "i32"), _take(cursor, rank), _take(cursor, rank))
     made = function.variable(api.null)
     with function.when(allocator.ne(0)):
         made.value = api("PyObject_CallNoArgs", allocator)
     with function.when(allocator.eq(0)):
-        kind = (api.object("ndarray"), api.owned(allocation.at(word.dtype).load("ptr")))
+        kind = (api.object("ndarray"), api.owned(allocation.dtype.load("ptr")))
         no_data = (api.null, Value(function, "i32", "0"), api.null)
-        made.value = api(
-            "PyArray_NewFromDescr", *kind, rank.cast("trunc", "i32"), shape, strides, *no_data
-        )
+        made.value = api("PyArray_NewFromDescr", *kind, *geometry, *no_data)
     return made.value
 
 
 def _define_build(function: Function) -> None:
     """The result that a template describes."""
-    (template, frame), api = function.args, Api(function)
+    (template, address), api = function.args, Api(function)
     with function.when(api.has_type(template, "int")):
-        index = api("PyLong_AsSsize_t", template)
-        function.ret(api.owned(frame.at(index + _OBJECTS).load("ptr")))
+        function.ret(api.owned(Frame(address).operand(api("PyLong_AsSsize_t", template))))
     with function.when(~api.has_type(template, "tuple")):
         function.ret(api.owned(template))
     size = api("PyTuple_Size", template)
     result = api("PyTuple_New", size)
-    _fail_if_null(function, result)
+    api.fail_if_null(result)
     with function.range(0, size) as index:
-        item = function.call("build", "ptr", api("PyTuple_GetItem", template, index), frame)
+        item = function.call("build", "ptr", api("PyTuple_GetItem", template, index), address)
         with function.when(item.eq(0)):
             api("Py_DecRef", result)
             function.ret(item)

@@ -2,20 +2,24 @@
 
 import array as stdlib_array
 import sys
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eltwise.arrays import pool
+from eltwise.arrays.library import ArrayLibrary, unsupported_type
 from eltwise.errors import ArgumentTypeError
 from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, NUMBER, STORED, DType, promote
 from eltwise.plan.layout import Layout
 
 Array = NDArray[Any]
 _CONVERTIBLE = (np.ndarray, np.generic, list, range, memoryview, stdlib_array.array)
+_SETTINGS = (bool, str, type(None))
+_PAGE = 4096
 
 
 @lru_cache(maxsize=64)
@@ -23,53 +27,82 @@ def _stored(dtype: np.dtype[Any]) -> DType | None:
     return STORED.get(dtype.name)
 
 
-def layout_of(value: Array, name: str) -> Layout:
-    dtype = _stored(value.dtype)
-    if dtype is None:
-        raise ArgumentTypeError(
-            f"`{name}` has type {value.dtype}, which is not supported. Convert it with astype to "
-            "float32, float64, float16, bfloat16, an integer type or bool."
-        )
-    return Layout(value.shape, value.strides, dtype, not value.dtype.isnative)
-
-
 @lru_cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    if dtype is not BFLOAT16:
-        named: np.dtype[Any] = np.dtype(dtype.name)
-        return named
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise ArgumentTypeError(
-            "NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes."
-        ) from None
-    return np.dtype(ml_dtypes.bfloat16)
+    if dtype is BFLOAT16:
+        try:
+            import ml_dtypes  # noqa: F401 - it teaches NumPy the name
+        except ImportError:
+            raise ArgumentTypeError(
+                "NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes."
+            ) from None
+    return np.dtype(dtype.name)
 
 
-def default_float(stored: Sequence[DType]) -> DType:
-    """The type of a result that no float array decides, in a call on arrays of these types."""
-    widest = promote(*(dtype for dtype in stored if dtype.is_float))
-    return FLOAT64 if widest is NUMBER else widest
+class _NumPy:
+    mark_written: Callable[[Any], None] | None = None
+
+    def is_array(self, value: object) -> bool:
+        return type(value) is np.ndarray
+
+    def is_number(self, value: object) -> bool:
+        return type(value) in (float, int)
+
+    def layout(self, array: Array, name: str) -> Layout:
+        dtype = _stored(array.dtype)
+        if dtype is None:
+            raise unsupported_type(name, array.dtype, "astype")
+        return Layout(array.shape, array.strides, dtype, not array.dtype.isnative)
+
+    def is_writeable(self, array: Array) -> bool:
+        return array.flags.writeable
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def default_float(self, arrays: Collection[Layout]) -> DType:
+        widest = promote(*(array.dtype for array in arrays if array.dtype.is_float))
+        return FLOAT64 if widest is NUMBER else widest
+
+    def arithmetic_type(self, array: Layout, arrays: Collection[Layout]) -> DType:
+        if array.dtype.is_float or array.dtype is BOOL:
+            return array.dtype
+        if array.dtype.bits == 8:  # every float type holds it
+            return NUMBER
+        return promote(self.default_float(arrays), FLOAT32 if array.dtype.bits == 16 else FLOAT64)
+
+    def allocator(self, layout: Layout) -> Callable[[], Array] | None:
+        return _pooled_allocator(layout) if layout.nbytes >= pool.SMALLEST_POOLED else None
 
 
-def arithmetic_type(dtype: DType, default: DType) -> DType:
-    """The float type as which an array takes part in NumPy's promotion."""
-    if dtype.is_float or dtype is BOOL:
-        return dtype
-    return promote(default, {8: NUMBER, 16: FLOAT32}.get(dtype.bits, FLOAT64))
+NUMPY: ArrayLibrary = _NumPy()
 
 
-def is_plain(value: object) -> bool:
-    """Whether the native entry reads this as an operand."""
-    return type(value) in (np.ndarray, float, int)
+def _pooled_allocator(layout: Layout) -> Callable[[], Array]:
+    """A result is a page-aligned view of a block. NumPy makes every view of that view refer to the
+    block itself, so the block's reference count tells whether anyone can still reach it."""
+    shape, strides, dtype = layout.shape, layout.strides, numpy_type(layout.dtype)
+    # Rounded up by at most an eighth, so that similar shapes share blocks.
+    size = layout.nbytes + -layout.nbytes % (1 << layout.nbytes.bit_length() - 4) + _PAGE
+
+    def reuse(block: tuple[Array, int]) -> Array | None:
+        memory, start = block
+        is_free = sys.getrefcount(memory) == pool.REFERENCES_WHEN_FREE
+        return np.ndarray(shape, dtype, memory, start, strides) if is_free else None
+
+    def make() -> tuple[tuple[Array, int], Array]:
+        memory = np.empty(size, np.uint8)
+        start = -memory.ctypes.data % _PAGE
+        return (memory, start), np.ndarray(shape, dtype, memory, start, strides)
+
+    return partial(pool.allocate, NUMPY, size, reuse, make)
 
 
 def as_plain(value: Any, name: str) -> Any:
     """An array-like as a plain array, a real number as a float, and anything else unchanged."""
     if type(value) is int and value.bit_length() > 1023:
         raise ArgumentTypeError(f"`{name}` is an integer too large for a float.")
-    if is_plain(value) or isinstance(value, bool | str | type | np.dtype | None):
+    if type(value) in (np.ndarray, float, int) or isinstance(value, _SETTINGS):
         return value
     if isinstance(value, np.bool_):
         return bool(value)
@@ -82,7 +115,7 @@ def as_plain(value: Any, name: str) -> Any:
     if isinstance(value, Real):
         return float(value)
     kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-    if hasattr(value, "shape"):
+    if getattr(value, "shape", ()) != ():
         raise ArgumentTypeError(
             f"`{name}` is a {kind}, and converting it could lose what it carries besides its "
             f"values. If nothing else matters, pass numpy.asarray({name})."
@@ -96,16 +129,3 @@ def as_plain(value: Any, name: str) -> Any:
 def is_masked(value: object) -> bool:
     masked = sys.modules.get("numpy.ma")  # nobody holds a masked array before that is imported
     return masked is not None and isinstance(value, masked.MaskedArray)
-
-
-def overlap(a: Array, b: Array) -> bool:
-    """Whether two arrays share an element; true too where that is very hard to decide."""
-    return bool(np.may_share_memory(a, b, max_work=100_000))  # type: ignore[arg-type]
-
-
-def copy_with_strides(value: Array) -> Array:
-    """A copy that a program planned for the original can read."""
-    low, high = layout_of(value, "").span()
-    copy = np.ndarray(value.shape, value.dtype, np.empty(high - low, np.uint8), -low, value.strides)
-    copy[...] = value
-    return copy

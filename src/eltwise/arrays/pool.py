@@ -1,68 +1,62 @@
 """Reuses the memory of large results, which otherwise cost more in page faults than in arithmetic.
 
-A result is a view of a block, and NumPy makes every view of that view refer to the block itself.
-So a block with no reference but the pool's own cannot be reached by anyone, and is free.
+The pool remembers the blocks that results were made in, and hands one out again once nothing else
+refers to it. Forgetting a block that is in use is harmless: it is freed with its last user.
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 SMALLEST_POOLED = 1 << 19  # the C allocator reuses smaller ones well
 MAX_BYTES = 1 << 30
 _MAX_BLOCKS = 128
-_PAGE = 4096
 
-# (block, where its first page starts), the most recently used last. The list is replaced, never
-# changed, and a thread that is looking at a block makes it look taken, so there is no lock to
-# deadlock in a finaliser or to inherit in a fork.
-_blocks: list[tuple[NDArray[np.uint8], int]] = []
+# (kind, size, block), the most recently used last. The list is replaced, never changed, and a
+# thread that is looking at a block makes it look taken. So there is no lock to deadlock in a
+# finaliser or to inherit in a fork.
+_blocks: list[tuple[object, int, Any]] = []
 
 
 def _references_when_free() -> int:
-    entry = (np.empty(0), 0)
-    block, _ = entry
-    return sys.getrefcount(block)
+    block = (object(), None)
+    memory, _ = block
+    return sys.getrefcount(memory)
 
 
-_FREE = _references_when_free()
-
-
-def block_size(nbytes: int) -> int:
-    """Sizes are rounded up by at most an eighth, so that similar shapes share blocks."""
-    return nbytes + -nbytes % (1 << max(nbytes.bit_length() - 4, 0)) + _PAGE
+# What `getrefcount` says of an object that only its block, and the asking function, refer to.
+REFERENCES_WHEN_FREE = _references_when_free()
 
 
 def allocate(
-    size: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...]
-) -> NDArray[Any]:
-    """An uninitialised, page-aligned array in a block of `size` bytes."""
+    kind: object, size: int, reuse: Callable[[Any], Any], make: Callable[[], tuple[Any, Any]]
+) -> Any:
+    """An array from `reuse(block)`, which is None for a block in use, or else from `make()`.
+
+    `make` returns a new block of this kind and size, and an array in it.
+    """
     global _blocks
     blocks = _blocks
     for entry in reversed(blocks):
-        block, start = entry
-        if block.size == size and sys.getrefcount(block) == _FREE:
+        if entry[1] == size and entry[0] is kind and (array := reuse(entry[2])) is not None:
             if entry is not blocks[-1]:
-                _blocks = [other for other in blocks if other is not entry] + [entry]
-            return np.ndarray(shape, dtype, block, start, strides)
+                _blocks = [other for other in _blocks if other is not entry] + [entry]
+            return array
+    del blocks
     try:
-        block = np.empty(size, np.uint8)
-    except MemoryError:
+        block, array = make()
+    except (MemoryError, RuntimeError):  # PyTorch raises the second
         release_memory()
-        block = np.empty(size, np.uint8)
-    start = -block.ctypes.data % _PAGE
+        block, array = make()
     if size <= MAX_BYTES:
-        # Forgetting a block that is in use is harmless: it is then freed with its last view.
-        kept, total = [(block, start)], size
+        kept, total = [(kind, size, block)], size
         for entry in reversed(_blocks):
-            total += entry[0].size
+            total += entry[1]
             if total > MAX_BYTES or len(kept) == _MAX_BLOCKS:
                 break
             kept.append(entry)
         _blocks = kept[::-1]
-    return np.ndarray(shape, dtype, block, start, strides)
+    return array
 
 
 def release_memory() -> None:

@@ -1,13 +1,13 @@
-"""Calls on lists, scalars, masked arrays and other subclasses, made through plain arrays."""
+"""Lists, scalars, masked arrays and other subclasses, as plain NumPy arrays and back."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from eltwise.arrays.ndarray import Array, as_plain, is_masked, layout_of
+from eltwise.arrays.ndarray import NUMPY, Array, as_plain, is_masked
 from eltwise.calls.call import Call
-from eltwise.calls.formula import is_number, map_leaves
+from eltwise.calls.formula import map_leaves
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.plan.shapes import arrays_read
 
@@ -16,25 +16,22 @@ class Conversion:
     """Makes a call's arguments plain, and gives its results the kind of those arguments."""
 
     def __init__(self) -> None:
-        self.changed = False
         self.has_arrays = False
+        self.has_scalars = False  # NumPy's, which have a type
         self._originals: dict[int, tuple[Any, Any]] = {}  # by the id of the plain array
         self._inputs: list[Any] = []
 
-    def plain(self, name: str, value: Any, *, is_sequence: bool = False) -> Any:
-        if is_sequence and isinstance(value, list):
-            self.changed, value = True, tuple(value)
-        if type(value) is tuple:
-            return tuple([self.plain(name, item) for item in value])
+    def plain(self, name: str, value: Any) -> Any:
         if name == "out" and not isinstance(value, np.ndarray | None):
             raise ArgumentTypeError(
                 f"`out` is a {type(value).__name__}. Pass a NumPy array to write into."
             )
         if name == "dtype":
             return value
-        new = float(value) if name == "accumulate" and is_number(value) else as_plain(value, name)
+        is_factor = name == "accumulate" and isinstance(value, np.number)
+        new = float(value) if is_factor else as_plain(value, name)
         self.has_arrays |= isinstance(new, np.ndarray) and not isinstance(value, np.generic)
-        self.changed |= new is not value and type(value) not in (int, float)
+        self.has_scalars |= isinstance(new, np.ndarray) and isinstance(value, np.generic)
         if isinstance(value, np.ndarray) and new is not value:
             self._originals[id(new)] = new, value
             self._inputs += [value] if name != "out" else []
@@ -64,7 +61,7 @@ class Conversion:
                 mask = None if position is None else self.mask_of(operands[position])
                 if mask is not None:
                     mask = mask.copy()
-                    view = layout_of(mask, "mask").piece(leaf.attr.path)
+                    view = NUMPY.layout(mask, "mask").piece(leaf.attr.path)
                     total |= np.ndarray(view.shape, bool, mask, view.offset, view.strides)
         return masks
 
@@ -86,14 +83,7 @@ class Conversion:
             return out
         models = self._inputs if like is None else [self.original(like)]
         if mask is not None:
-            fill = next(
-                (
-                    model.fill_value
-                    for model in models
-                    if is_masked(model) and model.dtype == result.dtype
-                ),
-                None,
-            )
-            return np.ma.MaskedArray(result, mask.copy(), fill_value=fill)
+            fills = (m.fill_value for m in models if is_masked(m) and m.dtype == result.dtype)
+            return np.ma.MaskedArray(result, mask.copy(), fill_value=next(fills, None))
         wrap = getattr(models[0], "__array_wrap__", None) if models else None
         return wrap(result, None, False) if wrap and type(models[0]) is not np.ndarray else result

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from eltwise.arrays.program import Template
-from eltwise.calls.call import Call, Operand, Request
-from eltwise.calls.formula import Formula, map_leaves
+from eltwise.calls.call import Call, Operand, Request, operands_in
+from eltwise.calls.formula import Formula
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.derive import gradients, values_only
 from eltwise.graph.dtypes import FLOAT64
@@ -40,7 +40,8 @@ class Backward:
         named = {
             name: item for name, item in self._absent.items() if name not in formula.positional
         }
-        self.call = call = Call(formula, (*request.args, *by_position), {**request.kwargs, **named})
+        args, kwargs = (*request.args, *by_position), {**request.kwargs, **named}
+        self.call = call = Call(formula, request._replace(args=args, kwargs=kwargs))
         if options["wrt"] is None:
             self.wanted = [_float_arrays(item) for item in request.args or by_position]
         else:
@@ -96,7 +97,7 @@ class Backward:
 
     def terms(self, saved: Mapping[Node, Node]) -> dict[int, list[_Term]]:
         """By the slot of each wanted operand, using the saved outputs wherever they serve."""
-        slots = frozenset(item.slot for item in _operands_in(tuple(self.wanted)))
+        slots = frozenset(item.slot for item in operands_in(tuple(self.wanted)))
         terms: dict[int, list[_Term]] = {slot: [] for slot in sorted(slots)}
         for shape in dict.fromkeys(shape for shape, _, _ in self._seeds):
             seeds = tuple((output, seed) for own, output, seed in self._seeds if own == shape)
@@ -106,7 +107,7 @@ class Backward:
 
     def inputs_read(self, terms: Mapping[int, list[_Term]]) -> list[int]:
         """The slots of the formula's arrays that these terms read."""
-        arguments = {item.slot for item in _operands_in(self.call.arguments)}
+        arguments = {item.slot for item in operands_in(self.call.arguments)}
         values = [term.value for group in terms.values() for term in group]
         return sorted({leaf.attr.slot for leaf in arrays_read(*values)} & arguments)
 
@@ -212,12 +213,6 @@ def _absent_inputs(formula: Formula, request: Request) -> dict[str, Operand]:
     return {name: Operand(model.layout) for name in formula.required if name not in request.kwargs}
 
 
-def _operands_in(value: Any) -> list[Operand]:
-    found: list[Any] = []
-    map_leaves(found.append, value)
-    return [item for item in found if isinstance(item, Operand)]
-
-
 def _float_arrays(value: Any, *, numbers_too: bool = False) -> Any:
     """The argument with None for whatever in it gets no gradient."""
     if type(value) is tuple:
@@ -230,7 +225,7 @@ def _float_arrays(value: Any, *, numbers_too: bool = False) -> Any:
 
 def _named(call: Call, wrt: Any) -> list[Any]:
     names = wrt if type(wrt) is tuple else (wrt,)
-    known = [name for name, value in call.arguments.items() if _operands_in(value)]
+    known = [name for name, value in call.arguments.items() if operands_in(value)]
     for name in names:
         if name not in known:
             shown = repr(name) if isinstance(name, str) else "something that is not a name"

@@ -1,12 +1,12 @@
 """One call, described: its operands in numbered slots, its traced outputs, and its loops."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from eltwise.arrays.ndarray import arithmetic_type, default_float
+from eltwise.arrays.library import ArrayLibrary
 from eltwise.arrays.program import Template
-from eltwise.calls.formula import Formula, is_number, map_leaves
+from eltwise.calls.formula import Formula, is_number, leaves_of, map_leaves
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.dtypes import FLOAT32, NUMBER, DType, compute_type
 from eltwise.graph.node import Node, View, array, node, number, rewrite, topological, with_args
@@ -34,16 +34,22 @@ class Operand:
         self.slot = -1
 
 
+def operands_in(value: Any) -> list[Operand]:
+    return [item for item in leaves_of(value) if isinstance(item, Operand)]
+
+
 class Request(NamedTuple):
     """A call's arguments, with an `Operand` for each array and number."""
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     options: Mapping[str, Any]  # the keywords that belong to the call and not to the formula
+    library: ArrayLibrary
 
 
 class Call:
-    def __init__(self, formula: Formula, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def __init__(self, formula: Formula, request: Request) -> None:
+        self.library = request.library
         self.operands: list[Operand] = []
         self.names: dict[int, str] = {}
         self.layouts: dict[int, Layout] = {}
@@ -51,24 +57,28 @@ class Call:
         self.result: Template = None  # in slots
         self._assignments: dict[tuple[int, Shape], list[Assignment]] = {}
 
-        bound = formula.bind(args, kwargs)
+        bound = formula.bind(request.args, request.kwargs)
         for name, value in bound.arguments.items():
             if name not in formula.static:
-                bound.arguments[name] = map_leaves(lambda leaf, n=name: self._admit(leaf, n), value)  # type: ignore[misc]
+                bound.arguments[name] = map_leaves(partial(self._admit, name), value)
         self.arguments = dict(bound.arguments)
-        self.default_float = default_float([layout.dtype for layout in self.layouts.values()])
+        self._arrays = list(self.layouts.values())
+        self.default_float = self.library.default_float(self._arrays)
         for name, value in self.arguments.items():
             if name not in formula.static:
                 bound.arguments[name] = map_leaves(self._traced, value)
         leaves = {self.leaf(item): self.names[item.slot] for item in self.operands}
-        traced, self.returns_tuple = formula.trace(bound, leaves)
+        self.traced, self.returns_tuple, self.orders = formula.trace(bound, leaves)
         self._is_volatile = formula.is_volatile
 
-        self.outputs, self.shapes = resolve_shapes(traced, self.layouts, self.names)
-        self.float_types = set(_float_types(traced))  # those that the compute type must hold
+        self.outputs, self.shapes = resolve_shapes(self.traced, self.layouts, self.names)
+        self.float_types = set(_float_types(self.traced))  # those that the compute type must hold
 
-    def _admit(self, value: Any, name: str) -> Any:
-        operand = Operand(value=float(value)) if is_number(value) else value  # a default
+    def _admit(self, name: str, value: Any) -> Any:
+        # What is not an operand yet is a setting or a default.
+        if not is_number(value) and (isinstance(value, list) or hasattr(value, "__array__")):
+            raise ArgumentTypeError(f"the default of `{name}` is an array. Pass it with the call.")
+        operand = Operand(value=float(value)) if is_number(value) else value
         if isinstance(operand, Operand):
             self.add(operand, name)
         return operand
@@ -94,18 +104,19 @@ class Call:
 
     def symbol(self, operand: Operand) -> Symbol:
         leaf = Symbol(self.leaf(operand))
-        return convert(leaf, arithmetic_type(leaf.dtype, self.default_float))
+        if operand.layout is None:
+            return leaf
+        return convert(leaf, self.library.arithmetic_type(operand.layout, self._arrays))
+
+    def output_type(self, index: int) -> DType:
+        dtype = self.outputs[index].dtype
+        return self.default_float if dtype is NUMBER else dtype
 
     def output_layout(self, index: int, dtype: DType | None = None) -> Layout:
         """How an output lies unless the caller gives a place for it: in its inputs' order."""
-        output = self.outputs[index]
-        views = [leaf.attr for leaf in arrays_read(output)]
-        own = self.default_float if output.dtype is NUMBER else output.dtype
-        return dense(
-            self.shapes[index],
-            dtype or own,
-            [self.layouts[slot].piece(path) for slot, path in views],
-        )
+        views = [leaf.attr for leaf in arrays_read(self.outputs[index])]
+        models = [self.layouts[slot].piece(path) for slot, path in views]
+        return dense(self.shapes[index], dtype or self.output_type(index), models)
 
     def per_output(self, name: str, value: Any) -> tuple[Any, ...]:
         """An option that has one entry for each of the formula's outputs."""
@@ -154,8 +165,12 @@ class Call:
         if 0 not in shape:
             self._assignments.setdefault((turn, shape), []).append(assignment)
 
+    def _deciding_types(self) -> Iterable[DType]:
+        stored = self.float_types - {NUMBER}
+        return stored or [self.default_float if self.float_types else FLOAT32]
+
     def loops(self) -> list[Loop]:
-        compute = compute_type(*self.float_types or [FLOAT32])
+        compute = compute_type(*self._deciding_types())
         loops = []
         for (_, shape), assignments in sorted(
             self._assignments.items(), key=lambda item: item[0][0]
@@ -184,4 +199,6 @@ class Call:
 
 @lru_cache(maxsize=256)
 def _float_types(roots: tuple[Node, ...]) -> Iterable[DType]:
-    return {item.dtype for item in topological(roots) if item.dtype.is_float}
+    """The types that arithmetic is done in, which need not include that of every stored array."""
+    used = {arg for item in topological(roots) if item.op != "convert" for arg in item.args}
+    return {item.dtype for item in (*roots, *used) if item.dtype.is_float}

@@ -1,19 +1,17 @@
-"""Routes a call: to its cached program through the native entry, or here to be planned."""
+"""Sends a call to its cached program through the native entry, or else to its host's route."""
 
 import sys
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
+from eltwise import registry
 from eltwise.arrays import entry
-from eltwise.arrays.ndarray import is_plain, layout_of
+from eltwise.arrays.library import ArrayLibrary
 from eltwise.calls import backward
-from eltwise.calls.array_likes import Conversion
 from eltwise.calls.call import Call, Operand, Request
 from eltwise.calls.executable import Executable, compile_call
-from eltwise.calls.formula import Formula, is_number, map_leaves, trace_key
+from eltwise.calls.formula import Formula, leaves_of, map_leaves, trace_key
 from eltwise.calls.forward import plan_forward
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.symbol import UntraceableError
@@ -28,246 +26,212 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
+class Direction(NamedTuple):
+    plan: Callable[[Formula, Request], Call]
+    leading: tuple[str, ...] = ()  # options that are passed by position, before the formula's own
+    keywords: tuple[str, ...] = ()  # options that are passed among the formula's keywords
+
+
+FORWARD = Direction(plan_forward, keywords=("out", "dtype"))
+BACKWARD = Direction(backward.plan_backward, leading=backward.OPTIONS)
+
+
+class Route(Protocol):
+    """How the calls on one host's arrays are made when the native entry has missed."""
+
+    def call(
+        self, dispatcher: "Dispatcher", key: bytes | None, args: Args, kwargs: Kwargs
+    ) -> Any: ...
+
+    def describe(self, dispatcher: "Dispatcher", args: Args, kwargs: Kwargs) -> Request: ...
+
+
 class _Static:
     """A static argument. Equal ones share a box, since the native entry goes by identity."""
 
-    def __init__(self, value: object) -> None:
-        self.value = value
+    value: object
 
 
 @lru_cache(maxsize=4096)
-def _box(key: Hashable) -> list[_Static]:
-    return []
+def _box(key: Hashable) -> _Static:
+    return _Static()
 
 
 class Dispatcher:
-    """One direction of one op. `install` is given the fastest callable that is safe."""
+    """One direction of one op. `call(args, kwargs)` is the way in."""
 
-    leading: tuple[str, ...] = ()  # options that are passed by position, before the formula's own
-    keywords: tuple[str, ...] = ()
-
-    def __init__(self, formula: Formula, install: Callable[[Callable[..., Any]], None]) -> None:
+    def __init__(self, formula: Formula, direction: Direction, default_route: Route) -> None:
         self.formula = formula
-        self._install = install
-        self._programs: dict[bytes, Executable] = {}
-        self._native: Callable[..., Any] = self._load_native
-        self._names = [*self.leading, *formula.positional]
-        self._static_positions = [
+        self.direction = direction
+        self._default_route = default_route
+        self._names = [*direction.leading, *formula.positional]
+        self._statics = [
             (name, self._names.index(name) if name in self._names else sys.maxsize)
             for name in formula.static
         ]
-        formula.derived.append(self._programs)
-        install(self._guarded)
+        self._table: dict[bytes, Executable | Callable[..., Any]] = {}
+        self._key_objects: dict[bytes, object] = {}
+        formula.derived += [self._table, self._key_objects]
+        self.native: entry.Dispatch = self._load_native
+        self.call: entry.Dispatch = self._with_statics if self._statics else self.native
+        if formula.check:
+            inner, check = self._with_statics, formula.check
+            self.call = lambda a, k: (
+                is_tracing() or check(*a[len(direction.leading) :], **k),
+                inner(a, k),
+            )[1]
 
-    def plan(self, request: Request) -> Call:
-        raise NotImplementedError
-
-    def _inline(self, args: Args, kwargs: Kwargs) -> Any:
-        raise NotImplementedError
-
-    def _call_converted(self, conversion: Conversion, args: Args, kwargs: Kwargs) -> Any:
-        raise NotImplementedError
-
-    def _load_native(self, /, *args: Any, **kwargs: Any) -> Any:
-        with COMPILE_LOCK:
-            self._native = entry.load().dispatch.bind((self._programs, self._on_miss))
-        return self._native(*args, **kwargs)
-
-    def _guarded(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The way in for an op that has something to look at on every call."""
-        formula = self.formula
+    def _load_native(self, args: Args, kwargs: Kwargs) -> Any:
         if is_tracing():
             return self._inline(args, kwargs)
-        if not formula.watch.is_current():
-            with COMPILE_LOCK:
-                formula.refresh()
-        if formula.check:
-            formula.check(*args[len(self.leading) :], **kwargs)
-        for name, position in self._static_positions:
+        self.native = entry.dispatch(self._table, self._on_miss, self.formula.guards)
+        if not self._statics and not self.formula.check:
+            self.call = self.native
+        return self.native(args, kwargs)
+
+    def _with_statics(self, args: Args, kwargs: Kwargs) -> Any:
+        for name, position in self._statics:
             if name in kwargs:
                 kwargs[name] = self._boxed(name, kwargs[name])
             elif position < len(args):
                 args = (*args[:position], self._boxed(name, args[position]), *args[position + 1 :])
-        return self._native(*args, **kwargs)
+        return self.native(args, kwargs)
 
-    def _boxed(self, name: str, value: object) -> object:
+    def _boxed(self, name: str, value: object) -> _Static:
         try:
-            shared = _box(trace_key(value))
+            box = _box(value if type(value) is int else trace_key(value))
         except TypeError:
             raise ArgumentTypeError(
                 f"{self.formula.name}: `{name}` is static, so it must be hashable; it is a "
                 f"{type(value).__name__}. Pass a number, a string or a tuple."
             ) from None
-        if not shared:
-            shared.append(_Static(value))
-        return shared[0]
+        box.value = value
+        return box
 
-    def _each_argument(
-        self, function: Callable[[str, Any], Any], args: Args, kwargs: Kwargs
-    ) -> tuple[Args, Kwargs]:
-        names = self._names + [
-            f"argument {n + 1}" for n in range(len(self.formula.positional), len(args))
-        ]
-        return tuple(map(function, names, args)), {
-            name: function(name, item) for name, item in kwargs.items()
-        }
-
-    def made_plain(self, conversion: Conversion, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-        parameters = self.formula.signature.parameters
-
-        def plain(name: str, value: Any) -> Any:
-            if name in self.formula.static:
-                return value
-            is_sequence = name in _SEQUENCES or (
-                name in parameters and type(parameters[name].default) is tuple
-            )
-            return conversion.plain(name, value, is_sequence=is_sequence)
-
-        return self._each_argument(plain, args, kwargs)
-
-    def request(self, args: Args, kwargs: Kwargs) -> tuple[Request, list[Any]]:
-        """Plain arguments described, and their operands in the order of the native entry."""
-        operands: list[Any] = []
-
-        def describe(name: str, value: Any, depth: int = 0) -> Any:
-            if name in self.formula.static:
-                return value.value if isinstance(value, _Static) else value
-            if depth > _MAX_NESTING:
-                raise ArgumentError(
-                    f"`{name}` has tuples nested more than {_MAX_NESTING} deep. Flatten it."
-                )
-            if type(value) is tuple:
-                return tuple([describe(name, item, depth + 1) for item in value])
-            if not is_plain(value):
-                return value
-            operands.append(value)
-            if type(value) is not np.ndarray:
-                return Operand(None, len(operands) - 1)
-            return Operand(
-                layout_of(value, name), len(operands) - 1, writeable=value.flags.writeable
-            )
-
-        args, kwargs = self._each_argument(describe, args, kwargs)
-        options = dict(zip(self.leading, args, strict=False))
-        options |= {name: kwargs.pop(name) for name in self.keywords if name in kwargs}
-        return Request(args[len(self.leading) :], kwargs, options), operands
-
-    def _on_miss(self, key: bytes | None, args: Args, kwargs: Kwargs | None) -> Any:
-        kwargs = kwargs or {}
+    def _on_miss(self, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
         if is_tracing():
             return self._inline(args, kwargs)
-        conversion = Conversion()
-        with self.formula.naming_errors():
-            plain = self.made_plain(conversion, args, kwargs)
-        if conversion.changed or self._prefers_scalars(conversion, args, kwargs):
-            return self._call_converted(conversion, *plain)
-        with self.formula.naming_errors():
-            request, operands = self.request(args, kwargs)
-            executable = self._programs.get(key or b"")
-            if executable is None:
-                # The key holds these objects' addresses, which must not be reused.
-                known = (
-                    *kwargs,
-                    map_leaves(lambda item: None if is_plain(item) else item, (args, kwargs)),
-                )
-                with COMPILE_LOCK:
-                    executable = compile_call(self.plan(request), len(operands), known)
-                    self._remember(key, executable)
-            return executable.run(operands)
+        self.formula.refresh()
+        return self._route(args, kwargs).call(self, key, args, kwargs)
 
-    def _prefers_scalars(self, conversion: Conversion, args: Args, kwargs: Kwargs) -> bool:
-        return False
+    def describe(self, args: Args, kwargs: Kwargs) -> Request:
+        """A call's arguments described, without making it."""
+        return self._route(args, kwargs).describe(self, args, kwargs)
 
-    def _remember(self, key: bytes | None, executable: Executable) -> None:
-        formula = self.formula
-        is_simple = formula.watch.is_empty and not formula.static and not formula.check
-        self._install(self._native if is_simple else self._guarded)
-        if len(self._programs) >= _MAX_PROGRAMS:
-            del self._programs[next(iter(self._programs))]
-        if key is not None:
-            self._programs[key] = executable
-
-
-class ForwardDispatcher(Dispatcher):
-    keywords = ("out", "dtype")
-
-    def plan(self, request: Request) -> Call:
-        return plan_forward(self.formula, request)
+    def _route(self, args: Args, kwargs: Kwargs) -> Route:
+        registry.load_hosts()
+        values = leaves_of((args, kwargs))
+        for kind, route in registry.ROUTES:
+            if any(isinstance(value, kind) for value in values):
+                return route  # type: ignore[no-any-return]
+        return self._default_route
 
     def _inline(self, args: Args, kwargs: Kwargs) -> Any:
-        dtype = kwargs.pop("dtype", None)
+        name = self.formula.name
+        if self.direction is BACKWARD:
+            raise UntraceableError(f"calls {name}.backward", "Use ew.grad inside a formula.")
+        args, kwargs = self.each_argument(lambda _, value: _unboxed(value), args, kwargs)
         if kwargs.pop("out", None) is not None:
-            raise UntraceableError(
-                f"passes out= to {self.formula.name}", "Use the value that it returns."
-            )
+            raise UntraceableError(f"passes out= to {name}", "Use the value that it returns.")
+        dtype = kwargs.pop("dtype", None)
         result = self.formula.inline(args, kwargs)
         return result if dtype is None else map_leaves(lambda value: value.astype(dtype), result)
 
-    def _prefers_scalars(self, conversion: Conversion, args: Args, kwargs: Kwargs) -> bool:
-        values = (*args, *kwargs.values())
-        return not conversion.has_arrays and any(map(is_number, values)) and not _has_array(values)
+    def each_argument(
+        self, function: Callable[[str, Any], Any], args: Args, kwargs: Kwargs
+    ) -> tuple[Args, Kwargs]:
+        """The arguments, each replaced by `function(name, value)`, in the native entry's order."""
+        extra = range(len(self.formula.positional), len(args))
+        names = self._names + [f"argument {index + 1}" for index in extra]
+        by_position = tuple(map(function, names, args))
+        return by_position, {name: function(name, value) for name, value in kwargs.items()}
 
-    def _call_converted(self, conversion: Conversion, args: Args, kwargs: Kwargs) -> Any:
-        if not conversion.has_arrays:  # scalars in, scalars out
-            if not _has_array((*args, *kwargs.values())):
-                args, kwargs = self._each_argument(
-                    lambda _, x: np.array(float(x)) if is_number(x) else x, args, kwargs
-                )
-            return map_leaves(lambda result: result[()], self._native(*args, **kwargs))
-        masks: list[Any] = []
-        if conversion.has_masks:
-            with self.formula.naming_errors(), COMPILE_LOCK:
-                conversion.check_can_hold_masks(kwargs.get("out"))
-                request, operands = self.request(args, kwargs)
-                masks = conversion.output_masks(self.plan(request), operands)
-        remaining = iter(masks)
-        return map_leaves(
-            lambda result: conversion.restored(result, next(remaining, None)),
-            self._native(*args, **kwargs),
-        )
+    def each_leaf(
+        self, function: Callable[[str, Any], Any], args: Args, kwargs: Kwargs
+    ) -> tuple[Args, Kwargs]:
+        """The same through tuples, skipping static arguments. Lists of settings become tuples."""
+        parameters = self.formula.signature.parameters
+
+        def visit(name: str, value: Any, depth: int = 0) -> Any:
+            if name in self.formula.static:
+                return value
+            if depth > _MAX_NESTING:
+                raise ArgumentError(f"`{name}` nests tuples over {_MAX_NESTING} deep. Flatten it.")
+            holds_tuple = name in parameters and type(parameters[name].default) is tuple
+            if type(value) is tuple or (
+                type(value) is list and (holds_tuple or name in _SEQUENCES)
+            ):
+                return tuple([visit(name, item, depth + 1) for item in value])
+            return function(name, value)
+
+        return self.each_argument(visit, args, kwargs)
+
+    def request(
+        self, library: ArrayLibrary, args: Args, kwargs: Kwargs
+    ) -> tuple[Request, list[Any]]:
+        """Plain arguments described, and their operands in the native entry's order."""
+        operands: list[Any] = []
+
+        def describe(name: str, value: Any) -> Any:
+            if library.is_array(value):
+                layout, writeable = library.layout(value, name), library.is_writeable(value)
+                operand = Operand(layout, len(operands), writeable=writeable)
+            elif library.is_number(value):
+                operand = Operand(None, len(operands))
+            else:
+                return value
+            operands.append(value)
+            return operand
+
+        described = self.each_leaf(describe, args, kwargs)
+        args, kwargs = self.each_argument(lambda _, value: _unboxed(value), *described)
+        leading, keywords = self.direction.leading, self.direction.keywords
+        options = dict(zip(leading, args, strict=False))
+        options |= {name: kwargs.pop(name) for name in keywords if name in kwargs}
+        return Request(args[len(leading) :], kwargs, options, library), operands
+
+    def run(
+        self,
+        library: ArrayLibrary,
+        key: bytes | None,
+        args: Args,
+        kwargs: Kwargs,
+        prepare: Callable[[Request, list[Any]], Executable | Callable[..., Any]] | None = None,
+    ) -> Any:
+        """Make a call on plain arguments, and keep what it took for the next one like it.
+
+        That is a compiled program, unless `prepare` makes something else to give the operands to.
+        """
+        with self.formula.naming_errors():
+            request, operands = self.request(library, args, kwargs)
+            found = self._table.get(key or b"")
+            if found is None:
+                with COMPILE_LOCK:
+                    found = (prepare or self.compile)(request, operands)
+                    self._remember(key, found, (args, kwargs), operands)
+        if isinstance(found, Executable):
+            with self.formula.naming_errors():
+                safe = found.separated(operands)
+            return entry.execute(found)(*safe)
+        return found(*operands)
+
+    def compile(self, request: Request, operands: list[Any]) -> Executable:
+        return compile_call(self.direction.plan(self.formula, request), len(operands))
+
+    def _remember(
+        self, key: bytes | None, found: Any, arguments: tuple[Args, Kwargs], operands: list[Any]
+    ) -> None:
+        if key is None:
+            return
+        if len(self._table) >= _MAX_PROGRAMS:
+            oldest = next(iter(self._table))
+            del self._table[oldest], self._key_objects[oldest]
+        # The key holds the addresses of the other arguments, which must not be reused.
+        passing = set(map(id, operands))
+        others = [value for value in leaves_of(arguments) if id(value) not in passing]
+        self._key_objects[key] = (*others, *arguments[1])
+        self._table[key] = found
 
 
-class BackwardDispatcher(Dispatcher):
-    leading = backward.OPTIONS
-
-    def plan(self, request: Request) -> Call:
-        return backward.plan_backward(self.formula, request)
-
-    def _inline(self, args: Args, kwargs: Kwargs) -> Any:
-        raise UntraceableError(
-            f"calls {self.formula.name}.backward", "Use ew.grad(op, name) inside a formula."
-        )
-
-    def _call_converted(self, conversion: Conversion, args: Args, kwargs: Kwargs) -> Any:
-        """A masked element adds nothing to any gradient, and each gradient has its input's mask."""
-        if not conversion.has_subclasses:
-            return self._native(*args, **kwargs)
-        options = dict(zip(self.leading, args, strict=False))
-        with self.formula.naming_errors(), COMPILE_LOCK:
-            request, operands = self.request(args, kwargs)
-            gradients = backward.Backward(self.formula, request)
-            if conversion.has_masks:
-                hidden = conversion.output_masks(gradients.call, operands)
-                for name in ("grad", "output"):
-                    for total, item in zip(
-                        hidden, gradients.call.per_output(name, options[name]), strict=True
-                    ):
-                        total |= False if (mask := conversion.mask_of(item)) is None else mask
-                options["hidden"] = tuple(hidden)
-        results = self._native(*options.values(), *args[len(options) :], **kwargs)
-
-        def restored(wanted: Any, result: Any) -> Any:
-            if type(result) is tuple:
-                return tuple(map(restored, wanted, result))
-            if result is None:
-                return None
-            source = options["output"] if wanted.position is None else operands[wanted.position]
-            return conversion.restored(result, conversion.mask_of(source), source)
-
-        return restored(gradients.wanted, results)
-
-
-def _has_array(values: Args) -> bool:
-    return any(
-        _has_array(item) if type(item) is tuple else type(item) is np.ndarray for item in values
-    )
+def _unboxed(value: object) -> object:
+    return value.value if isinstance(value, _Static) else value

@@ -1,35 +1,46 @@
 """A planned call, compiled: the program that the native entry runs, and what keeps it safe."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
-from eltwise.arrays import entry
-from eltwise.arrays.ndarray import copy_with_strides, overlap
-from eltwise.arrays.program import MAX_OPERANDS, Overlap, Template, assemble
+from eltwise.arrays.library import ArrayLibrary
+from eltwise.arrays.overlap import alias, copy_with_strides, overlap
+from eltwise.arrays.program import MAX_OPERANDS, Overlap, Program, Template
 from eltwise.backends.cpu.launch import Launch, plan_launches
-from eltwise.calls.call import Call
+from eltwise.calls.call import Call, Operand
 from eltwise.errors import ArgumentError
+from eltwise.graph.node import Node
+from eltwise.plan.layout import Layout
 from eltwise.plan.nest import Loop, make_nest
 
 
 class Executable(NamedTuple):
     words: bytes  # first, where the native entry looks for it
-    written: Sequence[int]  # the positions of the caller's arrays that are written
-    overlaps: Sequence[Overlap]
-    referenced: object  # whatever the words or the key hold the address of
+    program: Program
+    library: ArrayLibrary
+    layouts: Mapping[int, Layout]  # by position
+    referenced: object  # whatever the words hold the address of
 
-    def run(self, operands: list[Any]) -> Any:
-        """Run on operands that may overlap, copying any input that an output would spoil."""
-        for check in self.overlaps:
-            written, other = operands[check.written], operands[check.other]
+    def separated(self, operands: Sequence[Any]) -> list[Any]:
+        """The operands, with a copy of any input that writing an output would spoil."""
+        safe = list(operands)
+        for check in self.program.overlaps:
+            positions = check.written, check.other
+            addresses = [self.library.address(operands[position]) for position in positions]
+            written, other = map(alias, addresses, (self.layouts[n] for n in positions))
             if not overlap(written, other):
                 continue
-            if check.other in self.written:
+            if check.other in self.program.written:
                 raise ArgumentError("two arrays in `out` share memory. Give each result its own.")
-            if not (check.may_coincide and written.ctypes.data == other.ctypes.data):
-                operands[check.other] = copy_with_strides(other)
-        return entry.load().execute.bind(self)(*operands)
+            if not (check.may_coincide and addresses[0] == addresses[1]):
+                safe[check.other] = copy_with_strides(other, self.layouts[check.other])
+        return safe
+
+
+def refuse(complaint: str) -> NoReturn:
+    raise ArgumentError(complaint)
 
 
 def launches_of(call: Call, loops: Sequence[Loop]) -> list[Launch]:
@@ -40,10 +51,17 @@ def launches_of(call: Call, loops: Sequence[Loop]) -> list[Launch]:
     ]
 
 
-def compile_call(call: Call, given: int, key_objects: object) -> Executable:
+def compile_call(call: Call, given: int) -> Executable:
     """`given` is the number of operands that the caller passes."""
-    loops = call.loops()
-    launches = launches_of(call, loops)
+    launches = launches_of(call, call.loops())
+
+    def slot_of(number: Node) -> int:
+        is_given = number.op == "number"
+        return int(number.attr) if is_given else call.add(Operand(value=number.attr), "limit")
+
+    orders = [
+        (slot_of(lower), slot_of(upper), complaint) for lower, upper, complaint in call.orders
+    ]
     constants = [item for item in call.operands if item.position is None and item.layout is None]
     own = [*(item.slot for item in constants), *call.allocated]
     if given + len(own) > MAX_OPERANDS:
@@ -61,17 +79,18 @@ def compile_call(call: Call, given: int, key_objects: object) -> Executable:
 
     written, overlaps = _overlap_checks(call, launches, positions)
     libraries = [launch.load() for launch in launches]
-    words, referenced = assemble(
+    program = Program(
         in_positions(call.result),
         [item.value for item in constants],
+        [(positions[a], positions[b], partial(refuse, complaint)) for a, b, complaint in orders],
         overlaps,
         [call.layouts[slot] for slot in call.allocated],
-        [
-            launch.words(library, positions.__getitem__)
-            for launch, library in zip(launches, libraries, strict=True)
-        ],
+        written,
+        list(map(Launch.words, launches, libraries, itertools.repeat(positions.__getitem__))),
     )
-    return Executable(words, written, overlaps, (referenced, libraries, key_objects))
+    words, referenced = program.assemble(call.library)
+    layouts = {positions[slot]: item for slot, item in call.layouts.items() if slot in positions}
+    return Executable(words, program, call.library, layouts, (referenced, libraries))
 
 
 def _overlap_checks(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from eltwise.backends.cpu.launch import Launch
 from eltwise.backends.cpu.target import host
 from eltwise.calls.backward import OPTIONS, Backward
-from eltwise.calls.call import Call, Operand, Request
+from eltwise.calls.call import Call, Operand, Request, operands_in
 from eltwise.calls.executable import launches_of
 from eltwise.calls.formula import Formula
 from eltwise.calls.forward import plan_forward
@@ -22,21 +22,13 @@ _NEEDS = {
 
 def backward_of(formula: Formula, request: Request, wrt: object = None) -> Backward:
     """The gradients of a forward call, given gradients laid out like its results."""
-    call = Call(formula, request.args, request.kwargs)
+    call = Call(formula, request)
     grads = tuple(Operand(call.output_layout(index)) for index in range(len(call.outputs)))
     if wrt is None:
-        arrays = call.arguments.items()
-        wrt = tuple(
-            name for name, item in arrays if isinstance(item, Operand | tuple) and _has_array(item)
-        )
+        arguments = {name: operands_in(value) for name, value in call.arguments.items()}
+        wrt = tuple(name for name, items in arguments.items() if any(item.layout for item in items))
     options = dict.fromkeys(OPTIONS) | {"grad": grads, "wrt": wrt}
     return Backward(formula, request._replace(options=options))
-
-
-def _has_array(item: object) -> bool:
-    if type(item) is tuple:
-        return any(map(_has_array, item))
-    return isinstance(item, Operand) and item.layout is not None
 
 
 def explain(formula: Formula, request: Request) -> str:
@@ -48,6 +40,7 @@ def explain(formula: Formula, request: Request) -> str:
     operands = [
         f"{forward.names[slot]}: {layout.dtype} {layout.shape}"
         for slot, layout in forward.layouts.items()
+        if slot not in forward.allocated
     ]
     sections = {
         str(formula): operands,

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from eltwise.graph.node import Node
 from eltwise.graph.symbol import Symbol, as_node
 from eltwise.graph.trace import Trace, trace
 from eltwise.graph.watch import Watch
+from eltwise.locking import COMPILE_LOCK
 
 RESERVED = ("out", "dtype", "grad", "wrt", "accumulate", "output")
 _MAX_TRACES = 128
@@ -58,6 +60,7 @@ class Formula:
             key for key in self.named if parameters[key].default is inspect.Parameter.empty
         ]
         self.watch = Watch()
+        self.guards: list[tuple[object, ...]] = [()]  # the watch's, where the native entry looks
         # Set once something that it reads has changed: its constants then become run-time numbers.
         self.is_volatile = False
         self.derived: list[dict[Any, Any]] = []  # caches that are only as good as the traces
@@ -90,30 +93,28 @@ class Formula:
             bound = self.bind(args, kwargs)
             if self.check:
                 self.check(*args, **kwargs)
-            for name, value in bound.arguments.items():
-                if name not in self.static:
-                    bound.arguments[name] = map_leaves(_number_as_symbol, value)
             return self._run(bound)
 
     def _run(self, bound: inspect.BoundArguments) -> Any:
+        arguments = bound.arguments.copy()
         for name, value in bound.arguments.items():
-            if self.signature.parameters[name].annotation is Symbol and name not in self.static:
+            if name in self.static:
+                continue
+            arguments[name] = map_leaves(_own_symbol, value)
+            if self.signature.parameters[name].annotation is Symbol:
                 if isinstance(value, tuple | str | None):
                     raise ArgumentTypeError(
                         f"`{name}` is a {type(value).__name__}. Pass an array, a list or a number."
                     )
-                bound.arguments[name] = Symbol(as_node(value))
-        return self.function(*bound.args, **bound.kwargs)
+                arguments[name] = Symbol(as_node(value))
+        own = inspect.BoundArguments(self.signature, arguments)
+        return self.function(*own.args, **own.kwargs)
 
     def trace(self, bound: inspect.BoundArguments, leaves: Mapping[Node, str]) -> Trace:
         """The graph for arguments in which symbols stand for the arrays and numbers."""
         key = trace_key(bound.arguments)
         if key not in self._traces:
-
-            def run() -> Trace:
-                copy = inspect.BoundArguments(self.signature, bound.arguments.copy())
-                return trace(self.name, lambda: self._run(copy), leaves)
-
+            run = partial(trace, self.name, partial(self._run, bound), leaves)
             statics = tuple(bound.arguments[name] for name in self.static)
             result = run()
             if len(self._traces) == _MAX_TRACES:
@@ -124,6 +125,11 @@ class Formula:
 
     def refresh(self) -> None:
         """Forget the traces if any of them would now come out differently."""
+        if not self.watch.is_current():
+            with COMPILE_LOCK:
+                self._retrace()
+
+    def _retrace(self) -> None:
         try:
             unchanged = all(run() == result for result, run, _ in self._traces.values())
         except Exception:  # noqa: BLE001 - the call that needs this variant will raise it again
@@ -140,6 +146,7 @@ class Formula:
 
     def _rewatch(self) -> None:
         self.watch = Watch(self.function, *(statics for _, _, statics in self._traces.values()))
+        self.guards[0] = tuple(item for guard in self.watch.guards for item in guard)
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -151,12 +158,19 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
+def leaves_of(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, value)
+    return found
+
+
 def is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
-def _number_as_symbol(value: object) -> object:
-    return Symbol(as_node(value)) if is_number(value) else value
+def _own_symbol(value: object) -> object:
+    """A formula gets symbols of its own, so that `x += 1` in it never changes its caller's."""
+    return Symbol(as_node(value)) if is_number(value) or isinstance(value, Symbol) else value
 
 
 def trace_key(value: object) -> Hashable:

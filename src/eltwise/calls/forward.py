@@ -11,7 +11,7 @@ from eltwise.plan.nest import Assignment
 
 
 def plan_forward(formula: Formula, request: Request) -> Call:
-    call = Call(formula, request.args, request.kwargs)
+    call = Call(formula, request)
     asked = request.options.get("dtype")
     dtype = None if asked is None else stored_type(asked)
     if asked is not None and (dtype is None or not (dtype.is_float or dtype is BOOL)):

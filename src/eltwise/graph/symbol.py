@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from numbers import Real
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from eltwise import registry
 from eltwise.errors import TraceError
 from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType, promote
 from eltwise.graph.node import Node, constant
@@ -36,6 +38,10 @@ def as_node(value: object) -> Node:
         return constant(bool(value), BOOL)
     if isinstance(value, Real):
         return constant(float(value))
+    registry.load_hosts()
+    for kind, as_number in registry.CONSTANTS:
+        if isinstance(value, kind) and (number := as_number(value)) is not None:
+            return constant(number)
     if hasattr(value, "shape") or isinstance(value, list):
         raise UntraceableError(
             "uses an array that is not one of its arguments",
@@ -125,10 +131,14 @@ def stored_type(spec: Any) -> DType | None:
     """The type that a name, a NumPy type or a traced value's `dtype` stands for."""
     if isinstance(spec, DType):
         return spec
-    if isinstance(spec, str) and spec in STORED:
-        return STORED[spec]
+    registry.load_hosts()
     try:
-        return STORED.get(np.dtype(spec).name)
+        name = registry.TYPE_NAMES.get(spec, spec)
+        return (
+            STORED[name]
+            if isinstance(name, str) and name in STORED
+            else STORED.get(np.dtype(name).name)
+        )
     except (TypeError, ValueError):
         return None
 
@@ -137,12 +147,20 @@ def _operator(function: Callable[..., Symbol], op: str) -> tuple[Binary, Binary]
     return (lambda a, b: function(op, a, b)), (lambda a, b: function(op, b, a))
 
 
+def _no_kernel(name: str) -> UntraceableError:
+    return UntraceableError(
+        f"calls {name}, which has no element-wise kernel",
+        "Write it with eltwise's functions, or compute it outside and pass the result in.",
+    )
+
+
+def _in_place(operation: Binary) -> Binary:
+    return lambda a, b: a.update(operation(a, b))
+
+
 def _call_numpy(name: str, *args: object, **kwargs: object) -> Symbol:
     if name not in NUMPY_NAMES:
-        raise UntraceableError(
-            f"calls np.{name}, which has no element-wise kernel",
-            "Write it with eltwise's functions, or compute it outside and pass the result in.",
-        )
+        raise _no_kernel(f"np.{name}")
     result: Symbol = NUMPY_NAMES[name](*args, **kwargs)
     return result
 
@@ -177,6 +195,19 @@ class Symbol:
     __xor__, __rxor__ = _operator(_bitwise, "xor")
     __lt__, __gt__ = _operator(compare, "lt")
     __le__, __ge__ = _operator(compare, "le")
+
+    def update(self, result: Symbol) -> Symbol:
+        """An operation in place, which every other name for this array sees too."""
+        if not self.node.varies:  # numbers are immutable
+            return result
+        is_stored_float = self.dtype.is_float and self.dtype is not NUMBER
+        self.node = (convert(result, self.dtype) if is_stored_float else result).node
+        return self
+
+    __iadd__, __isub__ = _in_place(__add__), _in_place(__sub__)
+    __imul__, __itruediv__ = _in_place(__mul__), _in_place(__truediv__)
+    __ipow__, __imod__, __ifloordiv__ = map(_in_place, (__pow__, __mod__, __floordiv__))
+    __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
 
     def __eq__(self, other: Value) -> Symbol:  # type: ignore[override]
         return compare("eq", self, other)
@@ -224,6 +255,15 @@ class Symbol:
     ) -> Symbol:
         return _call_numpy(function.__name__, *args, **kwargs)
 
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        registry.load_hosts()
+        if function not in registry.SPELLINGS:
+            raise _no_kernel(getattr(function, "__name__", repr(function)))
+        return registry.SPELLINGS[function](*args, **kwargs or {})
+
     def _refuse(self, action: str, remedy: str) -> NoReturn:
         if not self.node.varies:
             remedy += " If this number selects the formula, name it in fuse(static=...)."
@@ -253,13 +293,18 @@ class Symbol:
 
     __setitem__ = __iter__ = __len__ = __array__ = __getitem__
 
-    def __getattr__(self, name: str) -> NoReturn:
-        error = _MissingAttributeError(
-            f"reads .{name} of a traced value",
-            "A formula sees one element at a time. Compute that outside and pass it in.",
-            self.node if name != "node" else None,
-        )
-        raise error
+    if not TYPE_CHECKING:  # or every misspelt attribute would type-check
+
+        def __getattr__(self, name: str) -> Any:
+            """A method of a host's arrays, such as `x.sigmoid()`."""
+            registry.load_hosts()
+            if name in registry.SPELLINGS:
+                return partial(registry.SPELLINGS[name], self)
+            raise _MissingAttributeError(
+                f"reads .{name} of a traced value",
+                "A formula sees one element at a time. Compute that outside and pass it in.",
+                self.node if name != "node" else None,
+            )
 
 
 class _MissingAttributeError(UntraceableError, AttributeError):

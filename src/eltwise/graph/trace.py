@@ -1,25 +1,29 @@
 """Runs a formula on symbols, and turns what goes wrong into an error about the user's line."""
 
+import linecache
 import os
 import threading
 import traceback
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from eltwise.errors import TraceError
 from eltwise.graph.node import Node, topological
-from eltwise.graph.symbol import UntraceableError, as_node
+from eltwise.graph.symbol import UntraceableError, Value, as_node
 
-_LIBRARY_FOLDERS = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(np.__file__) + os.sep,
-)
+_LIBRARIES = ("eltwise", "numpy", "torch", "contextlib")
+
+
+class Order(NamedTuple):
+    """Two numbers, each given with the call or constant, of which the first must not be greater."""
+
+    lower: Node
+    upper: Node
+    complaint: str
 
 
 class _State(threading.local):
-    tracing = False
+    orders: "list[Order] | None" = None  # those of the trace in progress
 
 
 _state = _State()
@@ -28,22 +32,31 @@ _state = _State()
 class Trace(NamedTuple):
     outputs: tuple[Node, ...]
     returns_tuple: bool
+    orders: tuple[Order, ...]
 
 
 def is_tracing() -> bool:
     """Whether this thread is inside a formula, where calling an op inlines it."""
-    return _state.tracing
+    return _state.orders is not None
+
+
+def require_order(lower: Value, upper: Value, complaint: str) -> None:
+    """Refuse the call if `lower > upper`, where both are plain numbers; say nothing of others."""
+    order = Order(as_node(lower), as_node(upper), complaint)
+    if all(item.op in ("constant", "number") for item in order[:2]) and _state.orders is not None:
+        _state.orders.append(order)
 
 
 def trace(name: str, run: Callable[[], object], inputs: Mapping[Node, str]) -> Trace:
     """Record `run()`, which calls the formula on the given named leaves."""
-    was_tracing, _state.tracing = _state.tracing, True
+    orders: list[Order] = []
+    outer, _state.orders = _state.orders, orders
     try:
         result = run()
     except UntraceableError as error:
         raise _explained(error, name, inputs) from error
     finally:
-        _state.tracing = was_tracing
+        _state.orders = outer
 
     results = result if isinstance(result, tuple) else (result,)
     if not results or any(isinstance(item, list | tuple | dict | None) for item in results):
@@ -56,16 +69,16 @@ def trace(name: str, run: Callable[[], object], inputs: Mapping[Node, str]) -> T
         raise TraceError(
             f"{name} uses a traced value kept from another call. Pass it in as an argument."
         )
-    return Trace(outputs, isinstance(result, tuple))
+    return Trace(outputs, isinstance(result, tuple), tuple(dict.fromkeys(orders)))
 
 
 def _explained(error: UntraceableError, name: str, inputs: Mapping[Node, str]) -> TraceError:
-    frames = traceback.extract_tb(error.__traceback__)
-    users = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_FOLDERS)]
     place = line = origin = ""
-    if users:
-        place = f" ({os.path.basename(users[-1].filename)}:{users[-1].lineno})"
-        line = f"\n    {users[-1].line}" if users[-1].line else ""
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            path = frame.f_code.co_filename
+            place = f" ({os.path.basename(path)}:{number})"
+            line = f"\n    {linecache.getline(path, number, frame.f_globals).strip()}".rstrip()
     if error.value is not None:
         names = [f"`{inputs[item]}`" for item in topological([error.value]) if item in inputs]
         origin = f", computed from {' and '.join(names)}" if names else ""

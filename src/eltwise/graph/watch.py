@@ -21,7 +21,7 @@ from eltwise.graph.dtypes import DType
 
 _IMMUTABLE = (Number, str, bytes, type(None), enum.Enum, range, np.generic, np.dtype, DType)
 # Their functions have no state that a formula's value could depend on.
-_LIBRARIES = {"eltwise", "numpy", "math", "operator", "_operator", "itertools"}
+_LIBRARIES = {"eltwise", "numpy", "math", "operator", "_operator", "itertools", "torch", "scipy"}
 _READS_ANYTHING = {"globals", "eval", "exec", "open", "input", "__import__"}
 
 
@@ -38,22 +38,19 @@ class Watch:
     """What some values read, as it is now."""
 
     def __init__(self, *values: object) -> None:
-        self._getters: list[Callable[[], object]] = []
-        self._seen: list[object] = []
+        # Pairs of something to call and the very object that it must return.
+        self.guards: list[tuple[Callable[[], object], object]] = []
         self._visited: set[FunctionType] = set()
         self._opaque = False
         for value in values:
             self._follow(value)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._getters and not self._opaque
+        if self._opaque:
+            self.guards = [(object, None)]  # which never holds
 
     def is_current(self) -> bool:
         """Whether everything is known to be as it was."""
         try:
-            now = map(operator.call, self._getters)
-            return not self._opaque and all(map(operator.is_, now, self._seen))
+            return all(getter() is expected for getter, expected in self.guards)
         except (LookupError, AttributeError, ValueError):  # deleted since
             return False
 
@@ -98,10 +95,9 @@ class Watch:
             self._opaque = True
             return
         if isinstance(value, ModuleType) and _is_from_library(value):
-            self._opaque |= "random" in (*attributes, *value.__name__.split("."))
+            self._opaque |= _is_random(value.__name__, *attributes)
             return
-        self._getters.append(getter)
-        self._seen.append(value)
+        self.guards.append((getter, value))
         if attributes and not isinstance(value, _IMMUTABLE):
             self._follow_chain(partial(getattr, value, attributes[0]), attributes[1:])
         else:
@@ -115,7 +111,15 @@ def _is_from_library(value: object) -> bool:
         module = value.__name__
     else:
         module = (getattr(value, "__module__", None) or "") if callable(value) else ""
-    return module.partition(".")[0] in _LIBRARIES and not module.startswith("numpy.random")
+    name = "" if isinstance(value, ModuleType) else getattr(value, "__name__", None)
+    # Without a name it is an instance, such as a layer, and has state of its own.
+    return (
+        module.partition(".")[0] in _LIBRARIES and name is not None and not _is_random(module, name)
+    )
+
+
+def _is_random(*names: str) -> bool:
+    return any(part in name for name in names for part in ("rand", "normal", "stats"))
 
 
 def _outside_reads(code: CodeType) -> Iterator[tuple[str, str, tuple[str, ...]]]:

@@ -108,7 +108,7 @@ def make_nest(loop: Loop, layouts: Mapping[int, Layout]) -> Nest:
 def arrange(nest: Nest) -> Nest:
     """Order the axes for memory, drop those of extent 1, and merge those that run on."""
     # The largest operands decide, and among them the written ones: scattering costs the most.
-    accesses = sorted(nest.accesses[::-1], key=lambda access: -nest.elements(access))
+    accesses = sorted(nest.accesses, key=nest.elements)[::-1]
     all_strides = [access.strides for access in accesses]
     extents: list[int] = []
     axes: list[int] = []

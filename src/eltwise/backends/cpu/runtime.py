@@ -1,4 +1,4 @@
-"""`run(launch, slots)`: the native function that carries out a launch, and its thread limit."""
+"""`run(launch, slots, team)`: the native function that carries out a launch, and its threads."""
 
 import ctypes
 import os
@@ -12,6 +12,8 @@ from eltwise.backends.cpu.jit import Library, keep_forever, python_api
 from eltwise.backends.cpu.target import Target, host
 from eltwise.errors import ArgumentError
 from eltwise.locking import COMPILE_LOCK
+
+_FIRST_PROCESS = os.getpid()
 
 
 class LaunchHeader(NamedTuple):
@@ -28,8 +30,8 @@ def runtime_source(target: Target) -> str:
     """`run` is called with the GIL held, and returns nonzero if a signal handler has raised."""
     module = Module()
     threads.define_pool(module, target)
-    function = module.define("run", "i32", "ptr", "ptr")
-    launch, slots = function.args
+    function = module.define("run", "i32", "ptr", "ptr", "i64")
+    launch, slots, team = function.args
     word = LaunchHeader(*range(len(LaunchHeader._fields)))
     tasks, releases_gil = launch[word.tasks], launch[word.releases_gil].ne(0)
     with function.range(0, tasks, launch[word.tasks_per_slice]) as first:
@@ -43,9 +45,8 @@ def runtime_source(target: Target) -> str:
         with default_mode(function, target):
             kernel, parameters = launch.at(word.kernel).load("ptr"), launch.at(len(word))
             last = (first + launch[word.tasks_per_slice]).min(tasks)
-            function.call(
-                "share", "void", kernel, parameters, slots, first, last, launch[word.most_threads]
-            )
+            work = (kernel, parameters, slots, first, last)
+            function.call("share", "void", *work, launch[word.most_threads], team)
         with function.when(releases_gil):
             function.call("PyEval_RestoreThread", "void", state.value)
     function.ret(Value(function, "i32", "0"))
@@ -65,6 +66,7 @@ def load() -> Library:
     pool[threads.LIMIT] = limit
 
     def forget_workers() -> None:
+        """The OpenMP runtime is forgotten too, since it would wait for its lost threads."""
         limit = pool[threads.LIMIT]
         ctypes.memset(pool, 0, threads.POOL_WORDS * WORD)
         pool[threads.LIMIT] = limit
@@ -86,6 +88,18 @@ def _default_threads() -> int:
     # OpenMP's variable may list one count for each level of nesting, and is not ours to police.
     chosen = own or os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min((int(chosen) if chosen.isdecimal() else 0) or allowed or 1, threads.MAX_THREADS)
+
+
+def borrow_openmp(runtime: ctypes.CDLL) -> None:
+    """Run calls that bring a team size on this OpenMP runtime, if it has GNU's entry points."""
+    entries = {
+        threads.OPENMP_THREAD_NUMBER: "omp_get_thread_num",
+        threads.OPENMP_PARALLEL: "GOMP_parallel",
+    }
+    if os.getpid() == _FIRST_PROCESS and all(hasattr(runtime, name) for name in entries.values()):
+        with COMPILE_LOCK:
+            for word, name in entries.items():
+                _pool_words(load())[word] = ctypes.cast(runtime[name], ctypes.c_void_p).value or 0
 
 
 def get_num_threads() -> int:

@@ -4,9 +4,12 @@ Each thread has a range of tiles. It takes from the front of its own, so that a 
 its data in the same core's cache, and then steals from the back of the others'. The caller waits
 for tiles and never for threads: a worker that is asleep or descheduled costs nothing but its help.
 A worker reads the job only after it has claimed tiles, which is what keeps that job alive.
+
+A host with an OpenMP team of its own lends it instead. Its threads spin between its operations, so
+they are ready at once, and a second set of threads would have to fight them for the cores.
 """
 
-from eltwise.backends.cpu.float_mode import set_default_mode
+from eltwise.backends.cpu.float_mode import default_mode, set_default_mode
 from eltwise.backends.cpu.ir import WORD, Function, Module, Operand, Value
 from eltwise.backends.cpu.target import Target
 
@@ -21,7 +24,7 @@ PYTHON_API = (
 
 # The pool's words. What different threads write is a cache line pair apart.
 _LINE = 16
-LIMIT, _BUSY, _WORKERS = 0, 1, 2
+LIMIT, _BUSY, _WORKERS, OPENMP_PARALLEL, OPENMP_THREAD_NUMBER = range(5)
 _KERNEL, _PARAMETERS, _SLOTS, _FIRST, _WIDTH = range(_LINE, _LINE + 5)
 _DONE = 2 * _LINE
 _THREADS = 3 * _LINE
@@ -34,10 +37,16 @@ _LOW_HALF = (1 << 32) - 1
 
 
 def define_pool(module: Module, target: Target) -> None:
-    """Define `share(kernel, parameters, slots, first, last, most_threads)` and `pool`."""
+    """Define `share(kernel, parameters, slots, first, last, most_threads, team)` and `pool`.
+
+    `team` is the size of the host's OpenMP team, or 0 for the pool's own threads and limit.
+    """
     _define_work(module.define("work", "void", "i64"))
     _define_worker(module.define("worker", "void", "ptr"), target)
-    _define_share(module.define("share", "void", "ptr", "ptr", "ptr", "i64", "i64", "i64"), target)
+    _define_team_member(module.define("team_member", "void", "ptr"), target)
+    _define_share(
+        module.define("share", "void", "ptr", "ptr", "ptr", "i64", "i64", "i64", "i64"), target
+    )
 
 
 def _pool(function: Function) -> Value:
@@ -130,34 +139,59 @@ def _define_worker(function: Function, target: Target) -> None:
             spins.value = 0
 
 
+def _define_team_member(function: Function, target: Target) -> None:
+    me = function.call(_pool(function).at(OPENMP_THREAD_NUMBER).load("ptr"), "i32")
+    with default_mode(function, target):
+        function.call("work", "void", me.cast("zext", "i64"))
+
+
 def _define_share(function: Function, target: Target) -> None:
-    kernel, parameters, slots, first, last, most_threads = function.args
+    kernel, parameters, slots, first, last, most_threads, team = function.args
     pool, tasks = _pool(function), last - first
-    wanted = most_threads.min(tasks).min(pool[LIMIT])
+    wanted = most_threads.min(tasks).min((team > 0).select(team.min(MAX_THREADS), pool[LIMIT]))
     # One job at a time: a second caller has a core of its own, and simply computes there.
     with function.when(wanted > 1), function.when(_update(pool.at(_BUSY), "xchg", 1).eq(0)):
-        width = wanted.min(_start_workers(function, wanted - 1) + 1)
         for word, value in zip((_KERNEL, _PARAMETERS, _SLOTS, _FIRST), function.args, strict=False):
             pool[word] = value
-        _write(pool.at(_WIDTH), width)
-        _write(pool.at(_DONE), 0)
-        with function.range(0, width) as thread:
-            span = ((tasks * thread // width) << 32) | (tasks * (thread + 1) // width)
-            _write(_line(function, thread).at(_RANGE), span)
-        function.do("fence seq_cst")
-        with function.range(1, width) as thread:
-            line = _line(function, thread)
-            asleep = line.at(_ASLEEP)
-            with (
-                function.when(_read(asleep).ne(0)),
-                function.when(_update(asleep, "xchg", 0).ne(0)),
-            ):
-                function.call("PyThread_release_lock", "void", line.at(_LOCK).load("ptr"))
-        function.call("work", "void", 0)
+        parallel = pool.at(OPENMP_PARALLEL).load("ptr")
+
+        def with_team() -> None:
+            _deal(function, tasks, wanted)
+            member, null = Value(function, "ptr", "@team_member"), Value(function, "ptr", "null")
+            # The whole team, or the runtime would stop threads only to start them again.
+            function.call(
+                parallel, "void", member, null, team.cast("trunc", "i32"), _int(function, 0)
+            )
+
+        def with_workers() -> None:
+            width = wanted.min(_start_workers(function, wanted - 1) + 1)
+            _deal(function, tasks, width)
+            _wake(function, width)
+            function.call("work", "void", 0)
+
+        function.either((team > 0) & parallel.ne(0), with_team, with_workers)
         _wait_for(function, tasks, target)
         _write(pool.at(_BUSY), 0)
         function.ret()
     function.call(kernel, "void", parameters, slots, first, last)
+
+
+def _deal(function: Function, tasks: Value, width: Value) -> None:
+    pool = _pool(function)
+    _write(pool.at(_WIDTH), width)
+    _write(pool.at(_DONE), 0)
+    with function.range(0, width) as thread:
+        span = ((tasks * thread // width) << 32) | (tasks * (thread + 1) // width)
+        _write(_line(function, thread).at(_RANGE), span)
+
+
+def _wake(function: Function, width: Value) -> None:
+    function.do("fence seq_cst")
+    with function.range(1, width) as thread:
+        line = _line(function, thread)
+        asleep = line.at(_ASLEEP)
+        with function.when(_read(asleep).ne(0)), function.when(_update(asleep, "xchg", 0).ne(0)):
+            function.call("PyThread_release_lock", "void", line.at(_LOCK).load("ptr"))
 
 
 def _start_workers(function: Function, wanted: Value) -> Value:
@@ -187,7 +221,7 @@ def _wait_for(function: Function, tasks: Value, target: Target) -> None:
         _pause(function, target)
         spins.value += 1
         # A worker that holds tiles may be waiting for this very core. Nobody releases this lock.
-        with function.when(spins.value > _SPINS_BEFORE_SLEEP):
-            lock = _line(function, 0).at(_LOCK).load("ptr")
+        lock = _line(function, 0).at(_LOCK).load("ptr")
+        with function.when((spins.value > _SPINS_BEFORE_SLEEP) & lock.ne(0)):
             nap = (lock, _NAP_MICROSECONDS, _int(function, 0))
             function.call("PyThread_acquire_lock_timed", "i32", *nap)
