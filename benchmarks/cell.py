@@ -45,7 +45,8 @@ class Cell:
     spellings: Spellings
     settings: Mapping[str, Any] = field(default_factory=dict)
     passes: Pass = Pass.FORWARD
-    wrt: tuple[str, ...] | None = None
+    wrt: tuple[str, ...] | None = None  # for `Pass.BOTH`, the leading operands
+    unread: tuple[int, ...] = ()  # operands that are passed but not needed, for the floor's sake
     results: int = 1  # of the forward formula
     # `view(library, *inputs)` gives the operands. It is timed only where a library has to copy.
     view: Callable[..., Sequence[Any]] = lambda library, *inputs: inputs
@@ -58,6 +59,10 @@ class Cell:
         count = len(arrays) - (0 if self.passes is Pass.FORWARD else self.results)
         return arrays[:count], arrays[count:]
 
+    def wanted(self, one_per_operand: Sequence[Any]) -> Sequence[Any]:
+        """The entries for the operands whose gradient `Pass.BOTH` asks for."""
+        return one_per_operand[: len(self.wrt)] if self.wrt else one_per_operand
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -66,6 +71,7 @@ class Contender:
     name: str
     allocating: Call
     preallocated: Call | None = None
+    finish: Callable[[Any], Any] = lambda results: results  # before checking; it is not timed
 
 
 @dataclass(frozen=True)

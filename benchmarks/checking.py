@@ -26,12 +26,12 @@ def difference(results: Any, expected: Sequence[np.ndarray]) -> str | None:
         return f"gives {kinds[0]} and not {kinds[1]}"
     for array, reference in zip(found, expected, strict=True):
         ours, theirs = _sample(reference), _sample(array)
-        if not np.isfinite(ours).all():
-            return "is compared with a result that is not finite"
+        if np.isnan(ours).any():
+            return "is compared with NaN, so the inputs are outside the domain"
         tolerance = _TOLERANCE[reference.dtype.name]
         # Peers lose tails to cancellation, so errors are measured against 1 at least.
-        allowed = tolerance * (np.abs(ours) + max(1, np.median(np.abs(ours))))
-        differing = np.mean(~(np.abs(theirs - ours) <= allowed))
+        typical = max(1, np.median(np.abs(ours)))
+        differing = np.mean(~np.isclose(theirs, ours, rtol=tolerance, atol=tolerance * typical))
         # Rounding puts a few elements on the other side of a jump.
         if differing > tolerance / 2:
             return f"differs in {differing:.2%} of the elements"

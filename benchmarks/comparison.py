@@ -9,7 +9,7 @@ from benchmarks.cell import Call, Cell, Options, Pass, Record
 from benchmarks.checking import as_arrays, difference
 from benchmarks.floor import floor_seconds
 from benchmarks.inputs import generator
-from benchmarks.interfaces import INTERFACES, OURS
+from benchmarks.interfaces import INTERFACES, OURS, Interface
 from benchmarks.peers import PEERS
 from benchmarks.timing import interleave
 
@@ -17,33 +17,41 @@ PREALLOCATED = " (out)"
 YARDSTICK = "yardstick"
 
 
+def checked_calls(
+    cell: Cell, inputs: Sequence[np.ndarray], interface: Interface, peers: Sequence[str]
+) -> tuple[dict[str, Call], list[str]]:
+    """Every contender's calls by name, and how their results disagree with ours."""
+    contenders = [interface(cell, inputs)]
+    expected = as_arrays(contenders[0].allocating())
+    for peer in peers:
+        contenders += PEERS[peer](cell, inputs, expected)
+    calls: dict[str, Call] = {}
+    faults = []
+    for contender in contenders:
+        for suffix, call in (("", contender.allocating), (PREALLOCATED, contender.preallocated)):
+            if call is not None:
+                calls[contender.name + suffix] = call
+                if fault := difference(contender.finish(call()), expected):
+                    faults.append(f"{contender.name}{suffix} {fault}")
+    return calls, faults
+
+
+@np.errstate(all="ignore")  # NumPy overflows on the way to a right answer in the tails
 def compare(cell: Cell, options: Options, earlier: Record | None) -> Record:
     """With an `earlier` record, only our side is run."""
     rng = generator(options, cell.name)
     inputs = cell.draw(rng)
     interface = INTERFACES[options.interface]
-    contenders = [interface(cell, inputs)]
-    expected = as_arrays(contenders[0].allocating())
-    for peer in () if earlier else options.peers:
-        contenders += PEERS[peer](cell, inputs, expected)
-
-    calls: dict[str, Call] = {}
-    for contender in contenders:
-        calls[contender.name] = contender.allocating
-        if contender.preallocated:
-            calls[contender.name + PREALLOCATED] = contender.preallocated
     # A peer that disagrees is still timed: leaving it out could only flatter us.
-    faults = [
-        f"{name} {fault}" for name, call in calls.items() if (fault := difference(call(), expected))
-    ]
+    calls, faults = checked_calls(cell, inputs, interface, () if earlier else options.peers)
     if cell.yardstick:
         calls[YARDSTICK] = cell.yardstick(interface, rng)
 
     own = {OURS, OURS + PREALLOCATED, YARDSTICK}
     peers = [name for name in calls if name not in own]
-    turns = interleave(calls, options.rounds, _leagues(peers))
+    turns, disturbed = interleave(calls, options.rounds, _leagues(peers))
     seconds = {name: statistics.median(times) for name, times in turns.items()}
-    moved, working_set = _traffic(cell, inputs, expected)
+    moved, working_set = _traffic(cell, inputs, as_arrays(calls[OURS]()))
     return {
         "shapes": [list(array.shape) for array in inputs],
         "ours": seconds[OURS],
@@ -53,6 +61,7 @@ def compare(cell: Cell, options: Options, earlier: Record | None) -> Record:
         "bytes": moved,
         "floor": earlier["floor"] if earlier else floor_seconds(moved, working_set, options.rounds),
         "faults": faults,
+        "disturbed": disturbed,
     }
 
 
@@ -68,7 +77,8 @@ def _traffic(
 ) -> tuple[int, int]:
     """The bytes that must move, and the distinct bytes among them."""
     operands, grads = cell.operands_and_grads(cell.view(np, *inputs))
-    once = sum(array.nbytes for array in (*operands, *grads, *results))
+    read = [array for place, array in enumerate(operands) if place not in cell.unread]
+    once = sum(array.nbytes for array in (*read, *grads, *results))
     if cell.passes is not Pass.BOTH:
         return once, once
     # Backward reads the operands again, or the results if that is enough and they are smaller.

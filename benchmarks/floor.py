@@ -37,4 +37,4 @@ def _streaming_rate(working_set: int, rounds: int) -> float:
         "PyTorch sum": partial(torch.add, *term_tensors, out=total_tensor),
         "eltwise sum": partial(ew.add, *terms, out=total),
     }
-    return working_set / min(map(min, interleave(calls, rounds).values()))
+    return working_set / min(map(min, interleave(calls, rounds).turns.values()))

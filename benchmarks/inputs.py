@@ -40,6 +40,11 @@ def between(low: float, high: float) -> Domain:
     return lambda rng, shape: rng.uniform(low, high, shape)
 
 
+def magnitudes(low: float, high: float) -> Domain:
+    """Every power of ten in the range is as likely as any other."""
+    return lambda rng, shape: np.exp(rng.uniform(math.log(low), math.log(high), shape))
+
+
 def either_sign(domain: Domain) -> Domain:
     return lambda rng, shape: domain(rng, shape) * rng.choice([-1, 1], shape)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import eltwise as ew
+from benchmarks.peers import jax_jit, pytorch
 
 _PACKAGES = ("eltwise", "llvmlite", "numpy", "scipy", "numexpr", "torch", "jax")
 
@@ -20,6 +21,8 @@ def threads() -> int:
 
 
 def prepare() -> None:
+    pytorch.configure()
+    jax_jit.configure()
     for library in (ew, torch, numexpr):
         library.set_num_threads(threads())
     # glibc keeps freed blocks up to the largest size yet freed, 32 MiB at most. Freeing one now

@@ -14,7 +14,8 @@ _METHOD = (
     "is faster. The floor is the bytes that must move over the best rate of a plain copy or sum at "
     "that working-set size; a cell that mostly reads can exceed it. "
     f'"No cell below" allows {NOISE:.0%} for noise, and is also met at {AT_THE_FLOOR:.0%} of the '
-    "floor's rate."
+    "floor's rate. JAX's long 1-D inputs are padded beforehand, since an odd length can make XLA's "
+    "kernel several times slower."
 )
 
 
@@ -42,6 +43,8 @@ def _paragraphs(run: dict[str, Any]) -> Iterator[str]:
         ]
         if verdicts:
             yield table(verdicts)
+        if disturbed := [record["cell"] for record in records if record.get("disturbed")]:
+            yield f"**Other processes ran meanwhile, so repeat:** {'; '.join(disturbed)}."
         for record in records:
             for fault in record.get("faults", ()):
                 yield f"**Results disagree** in {record['cell']}: {fault}."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from benchmarks.cell import Record
-from benchmarks.comparison import PREALLOCATED
+from benchmarks.comparison import PREALLOCATED, YARDSTICK
 
 NOISE = 0.05
 AT_THE_FLOOR = 0.85  # of its rate; nobody beats memory
@@ -34,6 +34,10 @@ def ratio(record: Record, preallocated: bool = False) -> float:
 
 def floor_share(record: Record, preallocated: bool = False) -> float:
     return record["floor"] / our_seconds(record, preallocated)
+
+
+def over_yardstick(record: Record) -> float:
+    return record["ours"] / record[YARDSTICK]
 
 
 def mean_ratio(records: Sequence[Record], preallocated: bool = False) -> float:
@@ -66,4 +70,13 @@ def none_below(least: float, records: Sequence[Record], which: str = "cell") -> 
         records,
         lambda record: ratio(record) >= least * (1 - NOISE) or floor_share(record) >= AT_THE_FLOOR,
         lambda record: f"{ratio(record):.2f}x",
+    )
+
+
+def near_yardstick(most: float, yardstick: str, records: Sequence[Record]) -> Iterator[Verdict]:
+    return every_cell(
+        f"at most {most}x the time of {yardstick}",
+        records,
+        lambda record: over_yardstick(record) <= most,
+        lambda record: f"{over_yardstick(record):.2f}x",
     )

@@ -3,8 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from benchmarks.cell import Record
-from benchmarks.comparison import YARDSTICK
-from benchmarks.scores import fastest_peer, floor_share, mean_ratio, our_seconds, ratio
+from benchmarks.scores import (
+    fastest_peer,
+    floor_share,
+    mean_ratio,
+    our_seconds,
+    over_yardstick,
+    ratio,
+)
 
 
 def duration(seconds: float) -> str:
@@ -36,5 +42,5 @@ def _row(record: Record, yardstick: str | None) -> dict[str, str]:
         row["Ratio" + suffix] = f"{ratio(record, preallocated):.2f}x"
         row["Of floor" + suffix] = f"{floor_share(record, preallocated):.0%}"
     if yardstick:
-        row[f"Time over {yardstick}"] = f"{record['ours'] / record[YARDSTICK]:.2f}"
+        row[f"Time over {yardstick}"] = f"{over_yardstick(record):.2f}x"
     return row

@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import os
 import statistics
 import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from time import perf_counter, sleep
+from time import perf_counter, process_time, sleep
+from typing import NamedTuple
 
 from benchmarks.cell import Call
 
@@ -15,16 +17,37 @@ _TURN_SECONDS = 0.004
 _BATCH_SECONDS = 50e-6  # long enough for the clock's own cost not to count
 _LONGEST_IDLE_WAIT = 0.05
 _HOPELESS = 3  # times the fastest in the league
-_THREADS = Path("/proc/self/task")
+_ATTEMPTS = 2
+_TOLERATED_LOAD = 0.1  # of one CPU
+_CLOCK_SLACK = 0.03  # the system counts CPU time in ticks
+_THREADS, _CPU_TIMES = Path("/proc/self/task"), Path("/proc/stat")
+
+
+class Timing(NamedTuple):
+    turns: dict[str, list[float]]  # seconds per call
+    disturbed: bool
 
 
 def interleave(
     calls: Mapping[str, Call], rounds: int, leagues: Collection[Collection[str]] = ()
-) -> dict[str, list[float]]:
-    """Seconds per call in each of its turns.
+) -> Timing:
+    """In a league only the fastest matters, so after two turns the hopeless ones sit out.
 
-    In a league only the fastest matters, so after two turns the hopeless ones sit out.
+    If other processes took CPU time meanwhile, it is all done again. They would flatter us: an
+    OpenMP team that lacks one of its cores stalls for milliseconds, and our threads do not.
     """
+    for _ in range(_ATTEMPTS):
+        start, others = perf_counter(), _seconds_of_other_processes()
+        turns = _play(calls, rounds, leagues)
+        taken = _seconds_of_other_processes() - others - _CLOCK_SLACK
+        if taken <= _TOLERATED_LOAD * (perf_counter() - start):
+            return Timing(turns, disturbed=False)
+    return Timing(turns, disturbed=True)
+
+
+def _play(
+    calls: Mapping[str, Call], rounds: int, leagues: Collection[Collection[str]]
+) -> dict[str, list[float]]:
     turns: dict[str, list[float]] = {name: [] for name in calls}
     playing = list(calls)
     gc.disable()
@@ -72,3 +95,13 @@ def _another_thread_runs() -> bool:
                 if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
                     return True
     return False
+
+
+def _seconds_of_other_processes() -> float:
+    """On the CPUs that we may use, from an arbitrary start. Only Linux tells."""
+    if not _CPU_TIMES.exists():
+        return 0.0
+    allowed = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    lines = (line.split() for line in _CPU_TIMES.read_text().splitlines())
+    ticks = sum(sum(map(int, fields[1:4])) for fields in lines if fields[0] in allowed)
+    return ticks / os.sysconf("SC_CLK_TCK") - process_time()

@@ -52,7 +52,7 @@ def _namesakes(name: str) -> list[Function]:
     return [next(getattr(m, name) for m in modules if hasattr(m, name)) for modules in libraries]
 
 
-def _written(formula: Function) -> list[Function]:
+def written(formula: Function) -> list[Function]:
     """A formula that takes the library first, and reads the same in all three."""
     return [partial(formula, library) for library in (torch, jnp, np)]
 
@@ -94,8 +94,8 @@ def _np_hardsigmoid(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     return np.clip(x * (1 / 6) + 0.5, 0, 1, out=out)
 
 
-def _xielu(library: Any, x: Any) -> Any:
-    return library.where(x > 0, 0.8 * x * x, 0.8 * (library.expm1(x) - x)) + 0.5 * x
+def xielu(library: Any, x: Any, alpha_p: Any = 0.8, alpha_n: Any = 0.8) -> Any:
+    return library.where(x > 0, alpha_p * x * x, alpha_n * (library.expm1(x) - x)) + 0.5 * x
 
 
 def _finite_or_zero(library: Any, x: Any) -> Any:
@@ -195,12 +195,12 @@ USAGE: dict[str, Usage] = {
     ),
     "safe_divide": _use(
         (normal, NONZERO),
-        *_written(lambda xp, a, b: _finite_or_zero(xp, a / b)),
+        *written(lambda xp, a, b: _finite_or_zero(xp, a / b)),
         "where(isfinite(a / b), a / b, 0.0)",
     ),
     "safe_reciprocal": _use(
         (NONZERO,),
-        *_written(lambda xp, x: _finite_or_zero(xp, xp.reciprocal(x))),
+        *written(lambda xp, x: _finite_or_zero(xp, xp.reciprocal(x))),
         "where(isfinite(1.0 / a), 1.0 / a, 0.0)",
     ),
     "rsqrt": _use(
@@ -223,12 +223,12 @@ USAGE: dict[str, Usage] = {
     "select": _use(
         (half_zeros, normal, normal),
         lambda c, a, b, **out: torch.where(c.abs() < 1e-5, a, b, **out),
-        *_written(lambda xp, c, a, b: xp.where(abs(c) < 1e-5, a, b))[1:],
+        *written(lambda xp, c, a, b: xp.where(abs(c) < 1e-5, a, b))[1:],
         "where(abs(a) < 1.0e-5, b, c)",
     ),
     "clamp": _use(
         ONE,
-        *_written(lambda xp, x, **out: xp.clip(x, -1.0, 2.0, **out)),
+        *written(lambda xp, x, **out: xp.clip(x, -1.0, 2.0, **out)),
         "minimum(maximum(a, -1.0), 2.0)",
         min=-1.0,
         max=2.0,
@@ -252,12 +252,12 @@ USAGE: dict[str, Usage] = {
     ),
     "relu6": _use(
         ONE,
-        *_written(lambda xp, x, **out: xp.clip(x, 0.0, 6.0, **out)),
+        *written(lambda xp, x, **out: xp.clip(x, 0.0, 6.0, **out)),
         "minimum(maximum(a, 0.0), 6.0)",
     ),
     "hardtanh": _use(
         ONE,
-        *_written(lambda xp, x, **out: xp.clip(x, -1.0, 1.0, **out)),
+        *written(lambda xp, x, **out: xp.clip(x, -1.0, 1.0, **out)),
         "minimum(maximum(a, -1.0), 1.0)",
     ),
     "squared_relu": _use(
@@ -308,7 +308,7 @@ USAGE: dict[str, Usage] = {
     "threshold": _use(
         ONE,
         lambda x, **out: torch.threshold(x, 0.5, -1.0, **out),
-        *_written(lambda xp, x: xp.where(x <= 0.5, -1.0, x))[1:],
+        *written(lambda xp, x: xp.where(x <= 0.5, -1.0, x))[1:],
         "where(a <= 0.5, -1.0, a)",
         threshold=0.5,
         value=-1.0,
@@ -359,21 +359,21 @@ USAGE: dict[str, Usage] = {
         "a / (1.0 + abs(a))",
     ),
     "tanhshrink": _use(
-        ONE, *_written(lambda xp, x, **out: xp.subtract(x, xp.tanh(x), **out)), "a - tanh(a)"
+        ONE, *written(lambda xp, x, **out: xp.subtract(x, xp.tanh(x), **out)), "a - tanh(a)"
     ),
     # Learnable activations
     "snake": _use(
         (normal, SCALE),
-        *_written(lambda xp, x, a, **out: xp.add(x, xp.sin(a * x) ** 2 / a, **out)),
+        *written(lambda xp, x, a, **out: xp.add(x, xp.sin(a * x) ** 2 / a, **out)),
         "a + sin(b * a) ** 2 / b",
     ),
     "snake_beta": _use(
         (normal, SCALE, SCALE),
-        *_written(lambda xp, x, a, b, **out: xp.add(x, xp.sin(a * x) ** 2 / b, **out)),
+        *written(lambda xp, x, a, b, **out: xp.add(x, xp.sin(a * x) ** 2 / b, **out)),
         "a + sin(b * a) ** 2 / c",
     ),
     "xielu": _use(
-        ONE, *_written(_xielu), "where(a > 0, 0.8 * a * a, 0.8 * (expm1(a) - a)) + 0.5 * a"
+        ONE, *written(xielu), "where(a > 0, 0.8 * a * a, 0.8 * (expm1(a) - a)) + 0.5 * a"
     ),
     # Gated units
     "glu": _use(
@@ -407,7 +407,7 @@ USAGE: dict[str, Usage] = {
     "binary_cross_entropy": _use(
         (PROBABILITY, PROBABILITY),
         partial(functional.binary_cross_entropy, reduction="none"),
-        *_written(lambda xp, x, t: (t - 1) * xp.log1p(-x) - t * xp.log(x))[1:],
+        *written(lambda xp, x, t: (t - 1) * xp.log1p(-x) - t * xp.log(x))[1:],
         "(b - 1.0) * log1p(-a) - b * log(a)",
     ),
     "binary_cross_entropy_with_logits": _use(
@@ -419,17 +419,17 @@ USAGE: dict[str, Usage] = {
     ),
     "boolean_accuracy": _use(
         (PROBABILITY, PROBABILITY),
-        *_written(lambda xp, x, t, **out: xp.logical_xor(x < 0.5, t >= 0.5, **out)),
+        *written(lambda xp, x, t, **out: xp.logical_xor(x < 0.5, t >= 0.5, **out)),
         "(a < 0.5) ^ (b >= 0.5)",
     ),
     "boolean_false_negative": _use(
         (PROBABILITY, PROBABILITY),
-        *_written(lambda xp, x, t, **out: xp.bitwise_and(x < 0.5, t >= 0.5, **out)),
+        *written(lambda xp, x, t, **out: xp.bitwise_and(x < 0.5, t >= 0.5, **out)),
         "(a < 0.5) & (b >= 0.5)",
     ),
     "boolean_false_positive": _use(
         (PROBABILITY, PROBABILITY),
-        *_written(lambda xp, x, t, **out: xp.bitwise_and(x >= 0.5, t < 0.5, **out)),
+        *written(lambda xp, x, t, **out: xp.bitwise_and(x >= 0.5, t < 0.5, **out)),
         "(a >= 0.5) & (b < 0.5)",
     ),
 }

@@ -1,5 +1,8 @@
-"""One module for each group of cells, in the order of the report."""
+"""One module for each group of cells."""
 
-from benchmarks.groups import builtins, catalogue
+from benchmarks.groups import builtins, call, catalogue, fused, layouts, memory, start, values
 
-GROUPS = {module.__name__.rpartition(".")[2]: module.GROUP for module in (builtins, catalogue)}
+GROUPS = {
+    module.__name__.rpartition(".")[2]: module.GROUP
+    for module in (builtins, fused, catalogue, layouts, call, start, memory, values)
+}

@@ -150,10 +150,12 @@ _BACKWARD = {
 # Every side starts these from the forward result, which has this domain.
 _FROM_OUTPUT = {"sigmoid": PROBABILITY, "combine": lambda rng, shape: normal(rng, shape).clip(0)}
 _WRT = {"select": ("if_true", "if_false"), "combine": ("a", "b")}
+_UNREAD = {"select": (1, 2)}
 _USAGE = USAGE | {"gelu tanh": GELU_TANH, "gelu sigmoid": GELU_SIGMOID}
 
 
 def forward_cell(name: str, shape: Shape) -> Cell:
+    """For any op of the catalogue, or a form of GELU."""
     usage = _USAGE[name]
     draw = arrays(*((domain, shape) for domain in usage.domains))
     op = CATALOGUE[name.split()[0]]
@@ -170,6 +172,7 @@ def backward_cell(name: str, shape: Shape) -> Cell:
         spellings=replace(spellings, jax=spellings.jax or pullback(forward.spellings.jax)),
         passes=Pass.BACKWARD_FROM_OUTPUT if name in _FROM_OUTPUT else Pass.BACKWARD,
         wrt=_WRT.get(name),
+        unread=_UNREAD.get(name, ()),
     )
 
 

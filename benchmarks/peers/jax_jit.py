@@ -1,6 +1,7 @@
 """JAX under `jax.jit`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,14 @@ from benchmarks.inputs import aligned_copy
 
 Arrays = Sequence[np.ndarray]
 
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_enable_x64", True)
-# Every call is waited for, so handing it to another thread would only add latency.
-jax.config.update("jax_cpu_enable_async_dispatch", False)
+_SHORTEST_PADDED, _PADDED_MULTIPLE = 1 << 14, 256
+
+
+def configure() -> None:
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    # Every call is waited for, so handing it to another thread would only add latency.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def pullback(function: Callable[..., Any], results: int = 1) -> Callable[..., Any]:
@@ -25,6 +30,24 @@ def pullback(function: Callable[..., Any], results: int = 1) -> Callable[..., An
 
 
 def contenders(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
+    """XLA may not vectorise a loop that its threads cannot share evenly, so an expert pads."""
+    length = inputs[0].size
+    if length < _SHORTEST_PADDED or any(array.ndim != 1 for array in inputs):
+        yield from _as_given(cell, inputs, expected)
+        return
+
+    def padded(arrays: Arrays) -> Arrays:
+        extra = (0, -length % _PADDED_MULTIPLE)
+        return [np.pad(a, extra, "edge") if a.size == length else a for a in arrays]
+
+    def trimmed(results: Any) -> Arrays:
+        return [np.asarray(result)[:length] for result in flatten(results)]
+
+    for contender in _as_given(cell, padded(inputs), padded(expected)):
+        yield replace(contender, finish=trimmed)
+
+
+def _as_given(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
     def function(*arrays: jax.Array) -> Any:  # JAX has no views, but XLA fuses their indexing
         return cell.spellings.jax(*cell.view(jnp, *arrays))
 
@@ -33,8 +56,10 @@ def contenders(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contend
         yield Contender("JAX", _allocating(function, arrays), _donating(function, arrays, expected))
         return
 
+    def gradients(*arrays: jax.Array) -> Any:
+        return cell.wanted(pullback(function, cell.results)(*arrays))
+
     operands, grads = cell.operands_and_grads(arrays)
-    gradients = pullback(function, cell.results)
     forward, backward = _allocating(function, operands), _allocating(gradients, arrays)
     forward_into = _donating(function, operands, expected[: cell.results])
     backward_into = _donating(gradients, arrays, expected[cell.results :])
@@ -43,7 +68,7 @@ def contenders(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contend
     )
 
     saving = jax.jit(partial(jax.vjp, function))
-    resuming = jax.jit(lambda saved, grad: saved(grad))
+    resuming = jax.jit(lambda saved, grad: cell.wanted(saved(grad)))
 
     def with_residuals() -> Any:
         results, saved = saving(*operands)

@@ -17,10 +17,12 @@ from benchmarks.peers.out import writing_into
 Arrays = Sequence[np.ndarray]
 Tensors = Sequence[torch.Tensor]
 
-# Past its limit Dynamo would run eagerly, and the time would be reported as Inductor's.
-torch._dynamo.config.fail_on_recompile_limit_hit = True
-# A pool of compiling processes would start up while something else is being timed.
-torch._inductor.config.compile_threads = 1
+
+def configure() -> None:
+    # Past its limit Dynamo would run eagerly, and the time would be reported as Inductor's.
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    # A pool of compiling processes would start up while something else is being timed.
+    torch._inductor.config.compile_threads = 1
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -39,7 +41,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 def eager(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
     function, tensors = _viewed(cell, inputs)
     if cell.passes is Pass.BOTH:
-        yield Contender("PyTorch", _with_autograd(function, *cell.operands_and_grads(tensors)))
+        yield Contender("PyTorch", _with_autograd(cell, function, tensors))
     else:
         call = partial(function, *tensors)
         yield Contender("PyTorch", call, writing_into(call, _buffers(expected)))
@@ -60,13 +62,13 @@ def inductor(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender
         return
 
     # Autograd lets Inductor choose what to save; two plain functions avoid autograd's overhead.
-    operands, grads = cell.operands_and_grads(tensors)
-    yield Contender("Inductor, autograd", _with_autograd(_compile(function), operands, grads))
+    yield Contender("Inductor, autograd", _with_autograd(cell, _compile(function), tensors))
 
     def gradients(*tensors: torch.Tensor) -> Tensors:
         operands, grads = cell.operands_and_grads(tensors)
-        return torch.func.vjp(function, *operands)[1](one_or_tuple(grads))
+        return cell.wanted(torch.func.vjp(function, *operands)[1](one_or_tuple(grads)))
 
+    operands, _ = cell.operands_and_grads(tensors)
     forward, backward = _compile(function), _compile(gradients)
     forward_into, backward_into = _compile_into(function), _compile_into(gradients)
     values, slopes = buffers[: cell.results], buffers[cell.results :]
@@ -112,11 +114,12 @@ def _compile_into(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compile(into)
 
 
-def _with_autograd(function: Callable[..., Any], operands: Tensors, grads: Tensors) -> Call:
-    leaves = [operand.detach().requires_grad_() for operand in operands]
+def _with_autograd(cell: Cell, function: Callable[..., Any], tensors: Tensors) -> Call:
+    operands, grads = cell.operands_and_grads([tensor.detach() for tensor in tensors])
+    leaves = [operand.requires_grad_() for operand in cell.wanted(operands)]
 
     def step() -> Any:
-        results = function(*leaves)
+        results = function(*operands)
         return results, torch.autograd.grad(results, leaves, grads)
 
     return step
