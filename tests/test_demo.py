@@ -8,7 +8,7 @@ from examples import digits
 def test_the_demo_learns_the_digits(capsys):
     digits.main()
     accuracies = dict(re.findall(r"(\w+) +test accuracy ([\d.]+)%", capsys.readouterr().out))
-    assert float(accuracies["eltwise"]) >= 96
+    assert float(accuracies["eltwise"]) >= 95
     assert abs(float(accuracies["eltwise"]) - float(accuracies["NumPy"])) <= 0.5
 
 

@@ -33,7 +33,8 @@ def verdicts(records: Sequence[Record]) -> Iterator[Verdict]:
 GROUP = Group(
     "Every op, forward, on about 1M elements within its domain. Inductor takes part in every cell, "
     "but compiles once for any length and has no preallocated form here, so that its disk cache "
-    "serves every seed: only the first run pays for the compiles. numexpr has no 16-bit types.",
+    "serves every seed: only the first run pays for the compiles. The symbolic length costs it up "
+    "to 5 µs a call. numexpr has no 16-bit types.",
     cells,
     verdicts,
     quick=r"^(log float32|exp float64|tanh bfloat16)$",
