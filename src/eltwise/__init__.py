@@ -1,5 +1,7 @@
 """Fused, differentiable element-wise operators, compiled in milliseconds without a C compiler."""
 
+import importlib
+
 from eltwise.arrays.pool import release_memory
 from eltwise.errors import ArgumentError, ArgumentTypeError, EltwiseError, ParseError, TraceError
 from eltwise.op import Op, fuse, grad, parse
@@ -247,3 +249,9 @@ __all__ = [
     "xielu",
     "xlogy",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    if name == "nn":  # on demand, since it imports PyTorch
+        return importlib.import_module("eltwise.nn")
+    raise AttributeError(f"module 'eltwise' has no attribute {name!r}")

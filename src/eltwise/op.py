@@ -1,17 +1,19 @@
 """`Op`, and the ways to make one: `fuse`, `grad` and `parse`."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, overload
+from typing import Any, ClassVar, overload
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from eltwise.calls.backward import Needs
 from eltwise.calls.call import Operand, Request, operands_in
 from eltwise.calls.dispatch import BACKWARD, FORWARD, Dispatcher
-from eltwise.calls.explain import backward_of, explain
+from eltwise.calls.explain import explain
 from eltwise.calls.formula import Formula
+from eltwise.calls.gradients import Needs, gradients_of
 from eltwise.calls.numpy_route import NumPyRoute
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.derive import derivative
@@ -22,9 +24,11 @@ from eltwise.graph.watch import Wrapper
 from eltwise.locking import COMPILE_LOCK
 from eltwise.pickling import reduce_op
 from eltwise.plan.layout import dense
+from eltwise.registry import traced_as_one_call
 
 # The built-in ops by name, which is all that a text formula may call. The catalogue fills it in.
 CATALOGUE: dict[str, "Op"] = {}
+_serials = itertools.count()
 
 
 class Op(Wrapper):
@@ -34,6 +38,9 @@ class Op(Wrapper):
     may be one of the inputs) or `dtype=` (the results' type). Inside a formula, it is inlined.
     """
 
+    # A host's graph can hold a label where it cannot hold an op.
+    by_label: ClassVar["WeakValueDictionary[str, Op]"] = WeakValueDictionary()
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -42,6 +49,8 @@ class Op(Wrapper):
         check: Callable[..., None] | None = None,
     ) -> None:
         self.formula = Formula(function, name, static, check)
+        self.label = f"op{next(_serials)}"
+        Op.by_label[self.label] = self
         self.__name__ = name
         self.__qualname__ = getattr(function, "__qualname__", name)
         self.__module__ = getattr(function, "__module__", None) or ""
@@ -50,9 +59,11 @@ class Op(Wrapper):
         self._forward = Dispatcher(self.formula, FORWARD, NumPyRoute())
         self._backward = Dispatcher(self.formula, BACKWARD, NumPyRoute())
 
+    @traced_as_one_call
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._forward.call(args, kwargs)
 
+    @traced_as_one_call
     def backward(
         self,
         /,
@@ -86,7 +97,7 @@ class Op(Wrapper):
         """
         with self.formula.naming_errors(), COMPILE_LOCK:
             names = tuple(wrt) if isinstance(wrt, list) else wrt
-            return backward_of(self.formula, self._example(args, kwargs), names).needs()
+            return gradients_of(self.formula, self._example(args, kwargs), names).needs()
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The formula, its gradients, what backward needs, the kernels and the bytes they move.

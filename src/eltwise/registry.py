@@ -3,9 +3,11 @@
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-_HOST_MODULES: dict[str, str] = {}
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_HOST_MODULES = {"torch": "eltwise.hosts.pytorch"}
 
 # What a host's module fills in.
 # (a host's array type, the `Route` of calls on such arrays)
@@ -25,3 +27,24 @@ def load_hosts() -> None:
         if library not in _loaded and sys.modules.get(library) is not None:
             importlib.import_module(module)
             _loaded.add(library)
+
+
+def traced_as_one_call(method: Method) -> Method:
+    """Tell PyTorch's Dynamo what to trace in place of an op's method. Other callers pay nothing."""
+    stand_ins = {"__call__": _traced_call, "backward": _traced_backward}  # it cannot take closures
+    method._torchdynamo_inline = stand_ins[method.__name__]  # type: ignore[attr-defined]
+    return method
+
+
+def _traced_call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _traced(op, "__call__", args, kwargs)
+
+
+def _traced_backward(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _traced(op, "backward", args, kwargs)
+
+
+def _traced(op: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from eltwise.hosts.pytorch import dynamo
+
+    return dynamo.trace_call(op, method, args, kwargs)

@@ -154,7 +154,8 @@ def test_no_byte_outside_an_array_is_touched():
         def guarded(count, dtype, at_end):
             memory = np.frombuffer(mmap.mmap(-1, 4 * page), np.uint8)
             for start in (0, 3 * page):
-                assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0)
+                address = ctypes.c_void_p(memory.ctypes.data + start)
+                assert not ctypes.CDLL(None).mprotect(address, page, 0)
             inner = memory[page : 3 * page].view(dtype)
             return inner[len(inner) - count :] if at_end else inner[:count]
         views = [lambda x: x, lambda x: x[::-1], lambda x: x[::2], lambda x: x[::-3]]

@@ -31,6 +31,7 @@ _RETURN_TYPES = {
     "PyLong_AsDouble": "double",
     "PyList_GetItem": "ptr",
     "PyLong_AsSsize_t": "i64",
+    "PyLong_AsVoidPtr": "ptr",
     "PyObject_CallNoArgs": "ptr",
     "PyObject_Vectorcall": "ptr",
     "PyObject_CallOneArg": "ptr",
@@ -100,13 +101,17 @@ class Api:
         return instance
 
 
-def symbols() -> dict[str, int]:
-    """The address behind each name that `Api` may use."""
+def capsule_entry(capsule: object, name: bytes | None, index: int) -> int:
+    """One word of the table of C functions that a capsule points to."""
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
-    table = get_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
-    new_array = ctypes.c_int64.from_address(table + _NEW_FROM_DESCR * WORD).value
+    return ctypes.c_int64.from_address(get_pointer(capsule, name) + index * WORD).value
+
+
+def symbols() -> dict[str, int]:
+    """The address behind each name that `Api` may use."""
+    new_array = capsule_entry(np._core._multiarray_umath._ARRAY_API, None, _NEW_FROM_DESCR)  # type: ignore[attr-defined]
     objects = {f"object.{name}": id(value) for name, value in _OBJECTS.items()}
     return python_api(*_RETURN_TYPES) | objects | {"PyArray_NewFromDescr": new_array}
 

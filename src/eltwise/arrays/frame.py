@@ -2,7 +2,7 @@
 
 The key holds everything that a plan depends on: each array's type, shape and strides, where
 numbers stand, and the identity of everything else. NumPy's arrays are read directly. Another
-library's are read by calling the getters of a `Reader`, which is still far cheaper than Python.
+library's are read through DLPack's C exchange interface, and a few getters for what that omits.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,10 +16,10 @@ from eltwise.backends.cpu.ir import WORD, Function, Module, Operand, Value
 
 
 class Reader(NamedTuple):
-    """How to read another library's arrays. What goes into the key is an integer, a tuple of
-    integers, or an object that lives forever."""
+    """How to read another library's arrays. Probes go into the key by the identity of what
+    they return, which must therefore live forever: a boolean, a small integer, a type."""
 
-    address: Callable[[Any], int]
+    describe: int  # the address of its `dltensor_from_py_object_no_sync`
     probes: tuple[Callable[[Any], object], ...]  # of each array, for the key
     state: tuple[Callable[[], object], ...]  # of the library, for the key
     team: Callable[[], int]  # how many threads the library uses
@@ -34,8 +34,10 @@ _OBJECTS = _SLOTS + MAX_OPERANDS
 _KEY = _OBJECTS + MAX_OPERANDS
 _MAX_KEY = MAX_OPERANDS
 # The tags in a key. Unlike an object's address, they are small.
-_NUMBER, _TUPLE, _END, _ARRAY, _OTHER_ARRAY = range(5)
+_NUMBER, _TUPLE, _END, _ARRAY, _OTHER_ARRAY, _NO_MEMORY = range(6)
 _MAX_NESTING = 32
+# The words of a DLTensor. One holds the device, and one the rank and the element type.
+_DATA, _DEVICE, _RANK_AND_TYPE, _SHAPE, _STRIDES, _BYTE_OFFSET = range(6)
 
 
 def used_reader(key: bytes) -> bool:
@@ -104,16 +106,17 @@ class Frame:
         self._function.call("read", "void", self.address, value, depth)
 
     def read_library_state(self) -> None:
-        with self._function.when(self._reader.ne(0)):
-            with self._each("state") as probe:
-                self._add_result(self._api("PyObject_CallNoArgs", probe))
+        with self._function.when(self._reader.ne(0)), self._each("state") as probe:
+            self._add_result(self._api("PyObject_CallNoArgs", probe))
         self.add_to_key(self._reader.ne(0).select(_OTHER_ARRAY, _END))
 
     def team(self) -> Value:
         """The size of the library's team of threads, or 0 if it has none."""
         size = self._function.variable(0)
         with self._function.when(self._reader.ne(0)):
-            size.value = self._integer(self._api("PyObject_CallNoArgs", self._field("team")))
+            count = self._api("PyObject_CallNoArgs", self._field("team"))
+            size.value = self._api("PyLong_AsSsize_t", count)
+            self._api("Py_DecRef", count)
         return size.value
 
     def _field(self, name: str) -> Value:
@@ -124,24 +127,13 @@ class Frame:
         with self._api.each_item(self._field(name)) as item:
             yield item
 
-    def _integer(self, result: Value) -> Value:
-        """The value of a call's result, which is released; 0, and no key, if the call failed."""
-        value = self._function.variable(0)
-
-        def succeeded() -> None:
-            value.value = self._api("PyLong_AsSsize_t", result)
-            self._api("Py_DecRef", result)
-
-        self._function.either(result.ne(0), succeeded, self._give_up)
-        return value.value
-
     def _give_up(self) -> None:
         self._api("PyErr_Clear")
         self.drop_key()
 
     def _add_result(self, result: Value) -> None:
         def succeeded() -> None:
-            self._function.call("add_value", "void", self.address, result)
+            self.add_to_key(result)
             self._api("Py_DecRef", result)
 
         self._function.either(result.ne(0), succeeded, self._give_up)
@@ -162,20 +154,26 @@ class Frame:
 
     def read_other_array(self, value: Value, reader: Value) -> None:
         self.address[_READER] = reader
-        address = self._integer(self._api("PyObject_CallOneArg", self._field("address"), value))
-        self.add_operand(value, address)
-        self.add_to_key(_OTHER_ARRAY)
-        self.add_to_key(address.eq(0).cast("zext", "i64"))
+        function, tensor = self._function, self._function.allocate(f"[{_BYTE_OFFSET + 1} x i64]")
+        describe = self._api("PyLong_AsVoidPtr", self._field("describe"))
+        with function.when(function.call(describe, "i32", value, tensor).ne(0)):
+            self._give_up()  # it has no memory of its own
+            self.add_operand(value, self._api.null)
+            function.ret()
+        data = tensor.at(_DATA).load("ptr")
+        self.add_operand(value, data + tensor[_BYTE_OFFSET])
+        self.add_to_key(data.eq(0).select(_NO_MEMORY, _OTHER_ARRAY))
+        self.add_to_key(tensor[_DEVICE])
+        self.add_to_key(tensor[_RANK_AND_TYPE])
+        with function.range(0, tensor.at(_RANK_AND_TYPE).load("i32").cast("zext", "i64")) as axis:
+            for field in (_SHAPE, _STRIDES):
+                self.add_to_key(tensor.at(field).load("ptr")[axis])
         with self._each("probes") as probe, self._function.when(self.has_key):
             self._add_result(self._api("PyObject_CallOneArg", probe, value))
 
 
 def define_reading(module: Module) -> None:
-    _define_read(module.define("read", "void", "ptr", "ptr", "i64"))
-    _define_add_value(module.define("add_value", "void", "ptr", "ptr"))
-
-
-def _define_read(function: Function) -> None:
+    function = module.define("read", "void", "ptr", "ptr", "i64")
     (address, value, depth), api = function.args, Api(function)
     frame = Frame(address)
     with function.when(api.has_type(value, "ndarray")):
@@ -200,19 +198,4 @@ def _define_read(function: Function) -> None:
         with function.when(reader.ne(0)):
             frame.read_other_array(value, reader)
             function.ret()
-    frame.add_to_key(value)
-
-
-def _define_add_value(function: Function) -> None:
-    """Add what a probe has returned to the key."""
-    (address, value), api = function.args, Api(function)
-    frame = Frame(address)
-    with function.when(api.has_type(value, "int")):
-        frame.add_to_key(api("PyLong_AsSsize_t", value))
-        function.ret()
-    with function.when(api.is_tuple(value)):
-        frame.add_to_key(api("PyTuple_Size", value))
-        with api.each_item(value) as item:
-            function.call("add_value", "void", address, item)
-        function.ret()
     frame.add_to_key(value)

@@ -59,6 +59,11 @@ def allocate(
     return array
 
 
+def forget(kind: object, is_useless: Callable[[int, Any], bool]) -> None:
+    global _blocks
+    _blocks = [entry for entry in _blocks if entry[0] is not kind or not is_useless(*entry[1:])]
+
+
 def release_memory() -> None:
     """Give back the memory kept for future results (at most 1 GiB). Live arrays are untouched."""
     global _blocks

@@ -26,11 +26,13 @@ class Operand:
         *,
         value: float = 0.0,
         writeable: bool = True,
+        is_absent: bool = False,
     ) -> None:
         self.layout = layout  # None for a number
         self.position = position  # among the caller's; None for a constant or an allocation
         self.value = value
         self.writeable = writeable
+        self.is_absent = is_absent  # an input that backward was not given, and must not read
         self.slot = -1
 
 
@@ -45,6 +47,7 @@ class Request(NamedTuple):
     kwargs: Mapping[str, Any]
     options: Mapping[str, Any]  # the keywords that belong to the call and not to the formula
     library: ArrayLibrary
+    instead_of_kernels: str | None = None  # what happens to arrays that no kernel can take
 
 
 class Call:
@@ -55,7 +58,7 @@ class Call:
         self.layouts: dict[int, Layout] = {}
         self.allocated: list[int] = []
         self.result: Template = None  # in slots
-        self._assignments: dict[tuple[int, Shape], list[Assignment]] = {}
+        self._assignments: list[tuple[int, Shape, Assignment]] = []
 
         bound = formula.bind(request.args, request.kwargs)
         for name, value in bound.arguments.items():
@@ -163,7 +166,7 @@ class Call:
     def assign(self, shape: Shape, assignment: Assignment, turn: int = 0) -> None:
         """Assignments of one shape and turn share a loop. Turns run in order."""
         if 0 not in shape:
-            self._assignments.setdefault((turn, shape), []).append(assignment)
+            self._assignments.append((turn, shape, assignment))
 
     def _deciding_types(self) -> Iterable[DType]:
         stored = self.float_types - {NUMBER}
@@ -171,21 +174,14 @@ class Call:
 
     def loops(self) -> list[Loop]:
         compute = compute_type(*self._deciding_types())
-        loops = []
-        for (_, shape), assignments in sorted(
-            self._assignments.items(), key=lambda item: item[0][0]
-        ):
-            values = [assignment.value for assignment in assignments]
-            updated = zip(
-                assignments, self._lifted(values) if self._is_volatile else values, strict=True
-            )
-            loops.append(
-                Loop(shape, tuple(old._replace(value=new) for old, new in updated), compute)
-            )
-        return loops
+        groups: dict[tuple[int, Shape], list[Assignment]] = {}
+        for turn, shape, assignment in sorted(self._assignments, key=lambda item: item[0]):
+            groups.setdefault((turn, shape), []).append(assignment)
+        prepare = self._lifted if self._is_volatile else tuple
+        return [Loop(shape, prepare(group), compute) for (_, shape), group in groups.items()]
 
-    def _lifted(self, values: Sequence[Node]) -> Sequence[Node]:
-        """The values with run-time numbers for constants, so that new ones need no new kernel."""
+    def _lifted(self, assignments: Sequence[Assignment]) -> tuple[Assignment, ...]:
+        """With run-time numbers for constants, so that new ones need no new kernel."""
 
         def lift(old: Node, args: tuple[Node, ...]) -> Node:
             if old.op != "constant" or not old.dtype.is_float:
@@ -194,7 +190,10 @@ class Call:
                 "convert", (number(self.add(Operand(value=old.attr), "constant")),), old.dtype
             )
 
-        return rewrite(values, lift)
+        values = rewrite([item.value for item in assignments], lift)
+        return tuple(
+            item._replace(value=new) for item, new in zip(assignments, values, strict=True)
+        )
 
 
 @lru_cache(maxsize=256)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Protocol
 from eltwise import registry
 from eltwise.arrays import entry
 from eltwise.arrays.library import ArrayLibrary
-from eltwise.calls import backward
+from eltwise.calls.backward import plan_backward
 from eltwise.calls.call import Call, Operand, Request
 from eltwise.calls.executable import Executable, compile_call
 from eltwise.calls.formula import Formula, leaves_of, map_leaves, trace_key
 from eltwise.calls.forward import plan_forward
+from eltwise.calls.gradients import OPTIONS
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.symbol import UntraceableError
 from eltwise.graph.trace import is_tracing
@@ -30,10 +31,11 @@ class Direction(NamedTuple):
     plan: Callable[[Formula, Request], Call]
     leading: tuple[str, ...] = ()  # options that are passed by position, before the formula's own
     keywords: tuple[str, ...] = ()  # options that are passed among the formula's keywords
+    adapt: Callable[[Request], Request] = lambda request: request  # for a call in a short form
 
 
 FORWARD = Direction(plan_forward, keywords=("out", "dtype"))
-BACKWARD = Direction(backward.plan_backward, leading=backward.OPTIONS)
+BACKWARD = Direction(plan_backward, leading=OPTIONS)
 
 
 class Route(Protocol):
@@ -60,10 +62,18 @@ def _box(key: Hashable) -> _Static:
 class Dispatcher:
     """One direction of one op. `call(args, kwargs)` is the way in."""
 
-    def __init__(self, formula: Formula, direction: Direction, default_route: Route) -> None:
+    def __init__(
+        self,
+        formula: Formula,
+        direction: Direction,
+        default_route: Route,
+        *,
+        only_route: bool = False,
+    ) -> None:
         self.formula = formula
         self.direction = direction
         self._default_route = default_route
+        self._only_route = only_route
         self._names = [*direction.leading, *formula.positional]
         self._statics = [
             (name, self._names.index(name) if name in self._names else sys.maxsize)
@@ -119,6 +129,8 @@ class Dispatcher:
         return self._route(args, kwargs).describe(self, args, kwargs)
 
     def _route(self, args: Args, kwargs: Kwargs) -> Route:
+        if self._only_route:
+            return self._default_route
         registry.load_hosts()
         values = leaves_of((args, kwargs))
         for kind, route in registry.ROUTES:
@@ -188,7 +200,9 @@ class Dispatcher:
         leading, keywords = self.direction.leading, self.direction.keywords
         options = dict(zip(leading, args, strict=False))
         options |= {name: kwargs.pop(name) for name in keywords if name in kwargs}
-        return Request(args[len(leading) :], kwargs, options, library), operands
+        return self.direction.adapt(
+            Request(args[len(leading) :], kwargs, options, library)
+        ), operands
 
     def run(
         self,
@@ -231,6 +245,11 @@ class Dispatcher:
         others = [value for value in leaves_of(arguments) if id(value) not in passing]
         self._key_objects[key] = (*others, *arguments[1])
         self._table[key] = found
+
+
+def is_same_call(a: tuple[Args, Kwargs], b: tuple[Args, Kwargs]) -> bool:
+    """Whether converting the arguments has left them as the native entry read them."""
+    return list(map(id, leaves_of(a))) == list(map(id, leaves_of(b)))
 
 
 def _unboxed(value: object) -> object:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from eltwise.backends.cpu.launch import Launch
 from eltwise.backends.cpu.target import host
-from eltwise.calls.backward import OPTIONS, Backward
-from eltwise.calls.call import Call, Operand, Request, operands_in
+from eltwise.calls.backward import place_gradients
+from eltwise.calls.call import Call, Request
 from eltwise.calls.executable import launches_of
 from eltwise.calls.formula import Formula
 from eltwise.calls.forward import plan_forward
+from eltwise.calls.gradients import Gradients, gradients_of
 from eltwise.graph.derive import values_only
 from eltwise.graph.node import Node
 from eltwise.graph.printing import formula_lines
@@ -20,53 +21,44 @@ _NEEDS = {
 }
 
 
-def backward_of(formula: Formula, request: Request, wrt: object = None) -> Backward:
-    """The gradients of a forward call, given gradients laid out like its results."""
-    call = Call(formula, request)
-    grads = tuple(Operand(call.output_layout(index)) for index in range(len(call.outputs)))
-    if wrt is None:
-        arguments = {name: operands_in(value) for name, value in call.arguments.items()}
-        wrt = tuple(name for name, items in arguments.items() if any(item.layout for item in items))
-    options = dict.fromkeys(OPTIONS) | {"grad": grads, "wrt": wrt}
-    return Backward(formula, request._replace(options=options))
-
-
 def explain(formula: Formula, request: Request) -> str:
     forward = plan_forward(formula, request)
-    values = values_only(forward.outputs)
-    results = {
-        f"y{index}" if forward.returns_tuple else "y": item for index, item in enumerate(values)
-    }
-    operands = [
-        f"{forward.names[slot]}: {layout.dtype} {layout.shape}"
-        for slot, layout in forward.layouts.items()
-        if slot not in forward.allocated
-    ]
-    sections = {
-        str(formula): operands,
-        "Formula": formula_lines(results, forward.names),
-        "Forward": _kernels(forward),
-    }
-
-    backward = backward_of(formula, request)
-    names = backward.call.names
-    gradients: dict[str, Node] = {}
-    for slot, terms in backward.terms({}).items():
-        for term in terms:
-            name = f"d{names[slot]}" + "".join(map(str, term.path))
-            if backward.call.layouts[slot].piece(term.path).shape != term.shape or (
-                len(terms) > 1 and not term.path
-            ):
-                name += f" (summed over {term.shape})"
-            gradients[name] = term.value
-    sections["Gradients"] = formula_lines(gradients, names) or ["all zero"]
-    sections["Backward"] = [f"needs {_NEEDS[backward.needs()]}", *_kernels(backward.plan())]
-    return "\n".join(
-        line for title, lines in sections.items() for line in (title, *("  " + x for x in lines))
+    names = (
+        [f"y{index}" for index in range(len(forward.outputs))] if forward.returns_tuple else ["y"]
     )
+    given = {slot: item for slot, item in forward.layouts.items() if slot not in forward.allocated}
+    sections = {
+        str(formula): [
+            f"{forward.names[n]}: {item.dtype} {item.shape}" for n, item in given.items()
+        ],
+        "Formula": _lines(dict(zip(names, forward.outputs, strict=True)), forward),
+        "Forward": _kernels(forward, request),
+    }
+    gradients = gradients_of(formula, request)
+    sections["Gradients"] = _lines(_by_name(gradients), gradients.call) or ["all zero"]
+    needs = f"needs {_NEEDS[gradients.needs()]}"
+    sections["Backward"] = [needs, *_kernels(place_gradients(gradients), request)]
+    return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
 
 
-def _kernels(call: Call) -> list[str]:
+def _lines(results: dict[str, Node], call: Call) -> list[str]:
+    values = values_only(tuple(results.values()))
+    return formula_lines(dict(zip(results, values, strict=True)), call.names)
+
+
+def _by_name(gradients: Gradients) -> dict[str, Node]:
+    call, named = gradients.call, {}
+    for slot, terms in gradients.terms().items():
+        for shape, path, value in terms:
+            name = f"d{call.names[slot]}" + "".join(map(str, path))
+            is_summed = call.layouts[slot].piece(path).shape != shape or name in named
+            named[f"{name} (summed over {shape})" if is_summed else name] = value
+    return named
+
+
+def _kernels(call: Call, request: Request) -> list[str]:
+    if request.instead_of_kernels:
+        return [request.instead_of_kernels]
     launches = launches_of(call, call.loops())
     moved = sum(launch.nest.bytes_moved() for launch in launches)
     return [*map(_kernel, launches), f"{moved:,} bytes moved"]

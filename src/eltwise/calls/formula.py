@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from eltwise.errors import ArgumentError, ArgumentTypeError
-from eltwise.graph.node import Node
-from eltwise.graph.symbol import Symbol, as_node
+from eltwise.graph.node import Node, substitute
+from eltwise.graph.symbol import Symbol, as_node, convert
 from eltwise.graph.trace import Trace, trace
-from eltwise.graph.watch import Watch
+from eltwise.graph.watch import Watch, Wrapper
 from eltwise.locking import COMPILE_LOCK
 
 RESERVED = ("out", "dtype", "grad", "wrt", "accumulate", "output")
@@ -63,6 +63,7 @@ class Formula:
         self.guards: list[tuple[object, ...]] = [()]  # the watch's, where the native entry looks
         # Set once something that it reads has changed: its constants then become run-time numbers.
         self.is_volatile = False
+        self.generation = 0  # how often the traces have been forgotten
         self.derived: list[dict[Any, Any]] = []  # caches that are only as good as the traces
         self._traces: dict[Hashable, tuple[Trace, Callable[[], Trace], tuple[object, ...]]] = {}
 
@@ -140,6 +141,7 @@ class Formula:
         self._rewatch()
 
     def _forget(self) -> None:
+        self.generation += 1
         self._traces.clear()
         for table in self.derived:
             table.clear()
@@ -147,6 +149,28 @@ class Formula:
     def _rewatch(self) -> None:
         self.watch = Watch(self.function, *(statics for _, _, statics in self._traces.values()))
         self.guards[0] = tuple(item for guard in self.watch.guards for item in guard)
+
+
+class _Frozen(Wrapper):
+    def __init__(self, outputs: Sequence[Node], leaves: Sequence[Node]) -> None:
+        self._outputs = outputs
+        self._leaves = leaves
+
+    def __call__(self, *operands: Any) -> tuple[Symbol, ...]:
+        given = {}
+        for leaf, operand in zip(self._leaves, operands, strict=True):
+            # Promotion is part of the graph already, so the host's is undone.
+            stored = operand.node.args[0] if operand.node.op == "convert" else operand.node
+            given[leaf] = convert(Symbol(stored), leaf.dtype).node
+        return tuple(map(Symbol, substitute(self._outputs, given)))
+
+    def wrapped(self) -> tuple[object, ...]:
+        return ()
+
+
+def frozen_formula(name: str, outputs: Sequence[Node], leaves: Sequence[Node]) -> Formula:
+    """A traced graph as a formula that takes one argument for each leaf, and returns a tuple."""
+    return Formula(_Frozen(outputs, leaves), name)
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

@@ -4,9 +4,8 @@ from eltwise.calls.call import Call, Request
 from eltwise.calls.formula import Formula
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.derive import values_only
-from eltwise.graph.dtypes import BOOL
+from eltwise.graph.dtypes import BOOL, stored_type
 from eltwise.graph.node import View
-from eltwise.graph.symbol import stored_type
 from eltwise.plan.nest import Assignment
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from eltwise.arrays.ndarray import NUMPY
 from eltwise.calls.array_likes import Conversion
-from eltwise.calls.backward import Backward
 from eltwise.calls.call import Request
-from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs
+from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs, is_same_call
 from eltwise.calls.formula import is_number, leaves_of, map_leaves
+from eltwise.calls.gradients import Gradients
 from eltwise.locking import COMPILE_LOCK
 
 
@@ -33,11 +33,6 @@ class NumPyRoute:
         if not conversion.has_subclasses:
             return dispatcher.native(*plain)
         return (_forward if is_forward else _backward)(dispatcher, conversion, *plain)
-
-
-def is_same_call(a: tuple[Args, Kwargs], b: tuple[Args, Kwargs]) -> bool:
-    """Whether converting the arguments has left them as the native entry read them."""
-    return list(map(id, leaves_of(a))) == list(map(id, leaves_of(b)))
 
 
 def _on_scalars(dispatcher: Dispatcher, conversion: Conversion, args: Args, kwargs: Kwargs) -> Any:
@@ -66,7 +61,7 @@ def _backward(dispatcher: Dispatcher, conversion: Conversion, args: Args, kwargs
     options = dict(zip(dispatcher.direction.leading, args, strict=False))
     with dispatcher.formula.naming_errors(), COMPILE_LOCK:
         request, operands = dispatcher.request(NUMPY, args, kwargs)
-        gradients = Backward(dispatcher.formula, request)
+        gradients = Gradients(dispatcher.formula, request)
         if conversion.has_masks:
             hidden = conversion.output_masks(gradients.call, operands)
             for name in ("grad", "output"):

@@ -2,11 +2,15 @@
 
 import math
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+
+from eltwise import registry
 
 
 class DType:
-    """An element type. Instances are singletons, so they compare by identity."""
+    """An element type. Instances are singletons."""
 
     __slots__ = ("bits", "is_float", "kind", "name", "precision", "size")
 
@@ -26,6 +30,12 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __eq__(self, other: object) -> bool:
+        """So that a formula can ask `x.dtype == np.float16`."""
+        return other is self or (type(other) is not DType and stored_type(other) is self)
+
+    __hash__ = object.__hash__
 
     @property
     def max_exponent(self) -> int:
@@ -71,6 +81,18 @@ STORED = {
     dtype.name: dtype
     for dtype in (FLOAT32, FLOAT64, FLOAT16, BFLOAT16, BOOL, *INT.values(), *UINT.values())
 }
+
+
+def stored_type(spec: Any) -> DType | None:
+    """The type that a name, a host's type or a traced value's `dtype` stands for."""
+    if spec is None or isinstance(spec, DType):
+        return spec
+    registry.load_hosts()
+    try:
+        name = registry.TYPE_NAMES.get(spec, spec)
+        return STORED.get(name) or STORED.get(np.dtype(name).name)
+    except (TypeError, ValueError):
+        return None
 
 
 def promote(*dtypes: DType) -> DType:

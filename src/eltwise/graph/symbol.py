@@ -11,7 +11,7 @@ import numpy as np
 
 from eltwise import registry
 from eltwise.errors import TraceError
-from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType, promote
+from eltwise.graph.dtypes import BOOL, NUMBER, DType, promote, stored_type
 from eltwise.graph.node import Node, constant
 from eltwise.graph.simplify import simplified
 
@@ -125,22 +125,6 @@ def _bitwise(op: str, *operands: Value) -> Symbol:
         "uses &, |, ^ or ~ on something that is not a condition",
         "They bind tighter than comparisons, so write (x > 0) & (x < 1).",
     )
-
-
-def stored_type(spec: Any) -> DType | None:
-    """The type that a name, a NumPy type or a traced value's `dtype` stands for."""
-    if isinstance(spec, DType):
-        return spec
-    registry.load_hosts()
-    try:
-        name = registry.TYPE_NAMES.get(spec, spec)
-        return (
-            STORED[name]
-            if isinstance(name, str) and name in STORED
-            else STORED.get(np.dtype(name).name)
-        )
-    except (TypeError, ValueError):
-        return None
 
 
 def _operator(function: Callable[..., Symbol], op: str) -> tuple[Binary, Binary]:

@@ -95,12 +95,13 @@ def memory_order(rank: int, all_strides: Sequence[Sequence[int]]) -> list[int]:
 
 
 def dense(shape: Shape, dtype: DType, like: Sequence[Layout] = ()) -> Layout:
-    """A layout without gaps, in the memory order of the given ones, the largest first."""
+    """A layout without gaps, in the memory order of the given ones, the least broadcast first."""
     rank = len(shape)
-    models = sorted(like, key=lambda layout: -layout.size)
+    models = [layout.broadcast_strides(rank) for layout in like]
+    models.sort(key=lambda strides: sum(not stride for stride in strides))
     strides = [0] * rank
     stride = dtype.size
-    for axis in reversed(memory_order(rank, [model.broadcast_strides(rank) for model in models])):
+    for axis in reversed(memory_order(rank, models)):
         strides[axis] = stride
         stride *= max(shape[axis], 1)
     return Layout(shape, tuple(strides), dtype)

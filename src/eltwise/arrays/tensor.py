@@ -1,0 +1,158 @@
+"""PyTorch's tensors in eltwise's terms. Importing this imports PyTorch."""
+
+import ctypes
+import operator
+import sys
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from eltwise.arrays import pool
+from eltwise.arrays.cpython import capsule_entry
+from eltwise.arrays.frame import READERS, Reader
+from eltwise.arrays.library import ArrayLibrary, unsupported_type
+from eltwise.backends.cpu import runtime
+from eltwise.errors import ArgumentTypeError
+from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType, promote
+from eltwise.plan.layout import Layout
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+TORCH_TYPES: dict[DType, torch.dtype] = {own: getattr(torch, name) for name, own in STORED.items()}
+OWN_TYPES = {theirs: own for own, theirs in TORCH_TYPES.items()}
+
+# What Inductor allocates with: a third of the cost of `torch.empty_strided`.
+_empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_DESCRIBE_WITHOUT_SYNC = 5  # its place in version 1 of DLPackExchangeAPI
+_Block = tuple[torch.UntypedStorage, int]  # with the address of its C++ object
+
+# Each is false unless something stands between a call and the tensors' memory.
+_INTERCEPTIONS: tuple[Callable[[], object], ...] = (
+    torch._C._are_functorch_transforms_active,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_tracing,
+)
+_forward_mode_level = partial(vars(forward_ad).get, "_current_level")
+
+
+def is_intercepted() -> bool:
+    """Whether a mode, a tracer or a `torch.func` transform must see what is done to tensors."""
+    return any(probe() for probe in _INTERCEPTIONS)
+
+
+def in_forward_mode() -> bool:
+    return bool(_forward_mode_level() >= 0)
+
+
+def is_in_memory(tensor: torch.Tensor) -> bool:
+    """Whether a kernel can work on the tensor's own memory."""
+    if type(tensor) not in PLAIN_TYPES or not tensor.is_cpu or not torch._C._has_storage(tensor):
+        return False
+    return not torch._is_functional_tensor(tensor)
+
+
+def materialized(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy if its memory does not hold its values."""
+    is_zero = type(tensor) in PLAIN_TYPES and tensor._is_zerotensor()
+    return tensor.clone() if is_zero or tensor.is_neg() else tensor
+
+
+class _Torch:
+    mark_written: Callable[[Any], None] | None = staticmethod(
+        torch.autograd.graph.increment_version
+    )
+
+    def is_array(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def is_number(self, value: object) -> bool:
+        return type(value) in (float, int, torch.SymFloat, torch.SymInt)
+
+    def layout(self, array: torch.Tensor, name: str) -> Layout:
+        dtype = OWN_TYPES.get(array.dtype)
+        if dtype is None:
+            raise unsupported_type(name, array.dtype, "to")
+        if array.layout is not torch.strided or array.is_nested:
+            raise ArgumentTypeError(
+                f"`{name}` is sparse or nested. Pass its values, or a dense copy."
+            )
+        return Layout(tuple(array.shape), tuple(n * dtype.size for n in array.stride()), dtype)
+
+    def is_writeable(self, array: torch.Tensor) -> bool:
+        return True
+
+    def address(self, array: torch.Tensor) -> int:
+        return array.data_ptr()
+
+    def default_float(self, arrays: Collection[Layout]) -> DType:
+        floats = [array for array in arrays if array.dtype.is_float]
+        deciding = [array for array in floats if array.shape] or floats
+        if not deciding:
+            return OWN_TYPES[torch.get_default_dtype()]
+        return promote(*(array.dtype for array in deciding))
+
+    def arithmetic_type(self, array: Layout, arrays: Collection[Layout]) -> DType:
+        """Neither an integer tensor nor a 0-d one widens a float tensor that has axes."""
+        if array.dtype is BOOL or (array.dtype.is_float and array.shape):
+            return array.dtype
+        has_rival = any(other.dtype.is_float and other.shape for other in arrays)
+        return array.dtype if array.dtype.is_float and not has_rival else NUMBER
+
+    def allocator(self, layout: Layout) -> Callable[[], torch.Tensor]:
+        shape, strides, dtype = geometry(layout)
+        fresh = partial(_empty_strided, shape, strides, dtype)
+        size = layout.nbytes  # exactly, since saving a tensor writes its whole storage
+        if size < pool.SMALLEST_POOLED:
+            return fresh
+
+        def reuse(block: _Block) -> torch.Tensor | None:
+            storage, handle = block
+            if sys.getrefcount(storage) != pool.REFERENCES_WHEN_FREE:
+                return None
+            if torch._C._storage_Use_Count(handle) != 1 or _is_spoilt(size, block):
+                return None
+            tensor: torch.Tensor = _empty_strided((0,), (1,), dtype).set_(
+                storage, 0, shape, strides
+            )
+            return tensor
+
+        def make() -> tuple[_Block, torch.Tensor]:
+            pool.forget(TORCH, _is_spoilt)
+            tensor = fresh()
+            storage = tensor.untyped_storage()
+            return (storage, storage._cdata), tensor
+
+        return partial(pool.allocate, TORCH, size, reuse, make)
+
+
+TORCH: ArrayLibrary = _Torch()
+
+
+def geometry(layout: Layout) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
+    strides = tuple(stride // layout.dtype.size for stride in layout.strides)
+    return layout.shape, strides, TORCH_TYPES[layout.dtype]
+
+
+def _is_spoilt(size: int, block: _Block) -> bool:
+    """Whether a user has shared, resized or exported the storage, which is then theirs for good."""
+    storage, _ = block
+    return storage.is_shared() or storage.nbytes() != size or not storage.resizable()
+
+
+def connect() -> None:
+    """Let the native entry read tensors, and run their kernels on PyTorch's threads."""
+    exchange = torch.Tensor.__dlpack_c_exchange_api__
+    describe = capsule_entry(exchange, b"dlpack_exchange_api", _DESCRIBE_WITHOUT_SYNC)
+    probes = (operator.attrgetter("requires_grad"), torch.Tensor.is_neg)
+    state: Any = (
+        *_INTERCEPTIONS,
+        _forward_mode_level,
+        torch.is_grad_enabled,
+        torch.get_default_dtype,
+    )
+    reader = Reader(describe, probes, state, torch.get_num_threads)
+    READERS.update(dict.fromkeys(PLAIN_TYPES, reader))
+    # A symbol is looked for in what a library links to as well, so this finds PyTorch's own copy.
+    runtime.borrow_openmp(ctypes.CDLL(torch._C.__file__))

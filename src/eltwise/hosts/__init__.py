@@ -1,0 +1,1 @@
+"""Living inside other frameworks: their autograd, their tracers and their compilers."""

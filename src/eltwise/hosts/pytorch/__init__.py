@@ -1,0 +1,15 @@
+"""PyTorch. Importing this registers it; `registry` does so once the user has imported `torch`."""
+
+import torch
+
+from eltwise import registry
+from eltwise.arrays import tensor
+from eltwise.hosts.pytorch import frames, spellings
+from eltwise.hosts.pytorch.route import TorchRoute
+
+tensor.connect()
+frames.keep_dynamo_out()
+registry.SPELLINGS.update(spellings.table())
+registry.TYPE_NAMES.update({theirs: own.name for theirs, own in tensor.OWN_TYPES.items()})
+registry.CONSTANTS.append((torch.Tensor, spellings.as_number))
+registry.ROUTES.append((torch.Tensor, TorchRoute()))

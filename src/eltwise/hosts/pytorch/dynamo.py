@@ -1,0 +1,41 @@
+"""What Dynamo traces in place of a call on an op: one node, which AOTAutograd later runs."""
+
+from typing import Any
+
+import torch
+from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
+
+from eltwise.op import Op
+
+
+def trace_call(op: Op, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    label = op.label
+    comptime(_guard_formula)
+    return call_op(label, method, args, kwargs)
+
+
+def call_op(label: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return getattr(Op.by_label[label], method)(*args, **kwargs)
+
+
+torch.compiler.allow_in_graph(call_op)  # type: ignore[no-untyped-call]
+
+
+def _guard_formula(context: Any) -> None:
+    """Compile again if something that the formula reads changes, which Dynamo cannot see."""
+    formula = Op.by_label[context.get_local("label").as_python_constant()].formula
+
+    def install(builder: Any, guard: Any) -> None:
+        generation = formula.generation
+
+        def is_current(_: object) -> bool:
+            formula.refresh()
+            return formula.generation == generation
+
+        if formula.watch.guards:
+            reason = [f"what {formula.name} reads is unchanged"]
+            builder.guard_manager.root.add_lambda_guard(is_current, reason, None)
+
+    install_guard(GlobalStateSource().make_guard(install))

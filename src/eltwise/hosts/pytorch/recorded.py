@@ -1,0 +1,136 @@
+"""Autograd's fast path: one kernel forward and one backward, for plain CPU tensors."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from eltwise.arrays import entry
+from eltwise.arrays.tensor import TORCH
+from eltwise.calls.backward import plan_backward
+from eltwise.calls.call import Operand, Request, operands_in
+from eltwise.calls.dispatch import Direction, Dispatcher, Route
+from eltwise.calls.executable import compile_call
+from eltwise.calls.formula import Formula, frozen_formula
+from eltwise.calls.forward import plan_forward
+from eltwise.calls.gradients import OPTIONS, Gradients, gradients_of
+from eltwise.graph.dtypes import compute_type
+from eltwise.graph.node import Node, topological
+
+
+class Recorded:
+    """What calls with one key do under autograd. `entry` takes such a call's operands."""
+
+    def __init__(
+        self, formula: Formula, request: Request, operands: Sequence[Any], route: Route
+    ) -> None:
+        call = plan_forward(formula, request)
+        arguments = operands_in(call.arguments)
+        self.compute = entry.execute(compile_call(call, len(operands)))
+
+        # Backward keeps to the graph as it is now, whatever the formula reads by then.
+        frozen = frozen_formula(formula.name, call.traced, [call.leaf(item) for item in arguments])
+        self._arguments = arguments
+        self._wanted = [
+            item
+            for item in arguments
+            if item.layout and operands[item.position].requires_grad  # type: ignore[index]
+        ]
+        self._saved, self.saves_outputs = choose_saved(
+            gradients_of(formula, request, tuple(self._wanted))
+        )
+        self.saved_positions: list[Any] = [item.position for item in self._saved]
+        self.number_positions = [
+            item.position for item in arguments if item.layout is None and item.position is not None
+        ]
+        self.differentiate = Dispatcher(
+            frozen, Direction(plan_backward, adapt=self._as_backward), route
+        )
+        # Where each entry of backward's result comes from: a gradient, or the None after them.
+        places = {item.position: index for index, item in enumerate(self._wanted)}
+        self.arrangement = [-1, *(places.get(position, -1) for position in range(len(operands)))]
+        self.entry: Callable[..., Any] = partial(_apply, self)
+
+    def _as_backward(self, request: Request) -> Request:
+        """`differentiate` gets just (grads, saved tensors, numbers). This is the whole call."""
+        grads, saved, numbers = request.args
+        given = dict(
+            zip(
+                (*self.saved_positions, *self.number_positions),
+                (*saved[: len(self._saved)], *numbers),
+                strict=True,
+            )
+        )
+        args = [
+            given.get(item.position)
+            or Operand(item.layout, value=item.value, is_absent=bool(item.layout))
+            for item in self._arguments
+        ]
+        options = dict.fromkeys(OPTIONS) | {
+            "grad": grads,
+            "wrt": tuple(args[self._arguments.index(item)] for item in self._wanted),
+            "output": saved if self.saves_outputs else None,
+            "lossless": True,
+        }
+        return Request(tuple(args), {}, options, TORCH)
+
+
+def choose_saved(gradients: Gradients) -> tuple[list[Operand], bool]:
+    """The inputs that backward reads; or none, and True, if the outputs serve better.
+
+    They do if that loses nothing and they are no larger: the next layer often keeps them anyway.
+    """
+    call = gradients.call
+    inputs = [call.operands[slot] for slot in gradients.inputs_read(gradients.terms())]
+    outputs = [grad.layout for grad in gradients.options["grad"]]
+    is_smaller = sum(item.nbytes for item in outputs) <= sum(
+        call.layouts[item.slot].nbytes for item in inputs
+    )
+    is_unrounded = all(item.dtype is compute_type(*call.float_types) for item in outputs)
+    if (
+        inputs
+        and is_smaller
+        and (is_unrounded or _only_selects(gradients))
+        and gradients.follow_from_output(lossless=True)
+    ):
+        return [], True
+    return inputs, False
+
+
+def _only_selects(gradients: Gradients) -> bool:
+    """Whether the inputs serve only to decide conditions, which rounding an output leaves alone."""
+
+    def outside_conditions(item: Node) -> Sequence[Node]:
+        return item.args if item.dtype.is_float else ()
+
+    values = [term.value for terms in gradients.terms().values() for term in terms]
+    slots = {
+        item.attr.slot for item in topological(values, outside_conditions) if item.op == "array"
+    }
+    return slots.isdisjoint(item.slot for item in operands_in(gradients.call.arguments))
+
+
+class RecordedFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, plan: Recorded, *operands: Any) -> Any:
+        result = plan.compute(*operands)
+        ctx.plan = plan
+        ctx.numbers = tuple([operands[position] for position in plan.number_positions])
+        if type(result) is tuple:
+            ctx.set_materialize_grads(False)
+        if plan.saves_outputs:
+            ctx.save_for_backward(*(result if type(result) is tuple else (result,)))
+        else:
+            ctx.save_for_backward(*[operands[position] for position in plan.saved_positions])
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        plan = ctx.plan
+        found = (*plan.differentiate.call((grads, ctx.saved_tensors, ctx.numbers), {}), None)
+        return tuple([found[index] for index in plan.arrangement])
+
+
+# `Function.apply` only adds care for `torch.func`, under which this path is never taken.
+_apply = super(torch.autograd.Function, RecordedFunction).apply

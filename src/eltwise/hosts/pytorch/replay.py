@@ -1,0 +1,118 @@
+"""Evaluates a flat graph with PyTorch's own operations, and so with PyTorch's accuracy."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from eltwise.arrays.tensor import TORCH, TORCH_TYPES
+from eltwise.backends.lower import with_machine_types
+from eltwise.graph.dtypes import NUMBER, compute_type
+from eltwise.graph.node import Node, rewrite, topological, with_args
+from eltwise.hosts.pytorch.flat import Flat
+from eltwise.locking import COMPILE_LOCK
+
+_RENAMED = {
+    "and": "logical_and",
+    "or": "logical_or",
+    "xor": "logical_xor",
+    "not": "logical_not",
+    "rint": "round",
+}
+
+
+def _gate(value: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    share = torch.sigmoid(x)
+    return torch.where(share == 0, 0, value) * share
+
+
+def _normal_cdf(x: torch.Tensor) -> torch.Tensor:
+    scaled = x * -math.sqrt(0.5)
+    return 0.5 * _erfc(scaled)
+
+
+def _erfc(x: torch.Tensor) -> torch.Tensor:
+    return 1 - torch.erf(x) if torch.onnx.is_in_onnx_export() else torch.erfc(x)  # ONNX has none
+
+
+def _mish_slope(x: torch.Tensor) -> torch.Tensor:
+    x = x.clamp(-1000, 1000)
+    tanh = torch.tanh(torch.nn.functional.softplus(x, threshold=40))
+    return tanh + x * torch.sigmoid(x) * (1 - tanh * tanh)
+
+
+def _nextafter(x: torch.Tensor, towards: torch.Tensor, stored: Any = None) -> torch.Tensor:
+    dtype = TORCH_TYPES[stored] if stored else x.dtype
+    return torch.nextafter(x.to(dtype), towards.to(dtype)).to(x.dtype)
+
+
+# The operations that are not simply `torch.<name>`.
+_OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "detach": torch.Tensor.detach,
+    "fma": lambda a, b, c: a * b + c,
+    "integer_power": torch.pow,
+    "nextafter": _nextafter,
+    "erfc": _erfc,
+    "expm1_minus_x": lambda x: torch.expm1(x) - x.clamp(max=1000),
+    "tanhshrink": lambda x: x - torch.tanh(x),
+    "sech_squared": lambda x: 4 * torch.sigmoid(2 * x) * torch.sigmoid(-2 * x),
+    "gaussian": lambda x: torch.exp(-x * x),
+    "bell": lambda x: torch.exp(-0.5 * x * x),
+    "normal_cdf": _normal_cdf,
+    "sigmoid_complement": lambda x: torch.sigmoid(-x),
+    "gate": _gate,
+    "mish": lambda x: torch.nn.functional.mish(x.clamp(min=-1000)),
+    "mish_slope": _mish_slope,
+}
+
+
+@lru_cache(maxsize=256)
+def _typed(graph: Flat) -> tuple[Node, ...]:
+    def without_notes(old: Node, args: tuple[Node, ...]) -> Node:
+        return args[0] if old.op in ("with_slopes", "shaped_like") else with_args(old, args)
+
+    with COMPILE_LOCK:
+        used = [item.dtype for item in topological(graph.outputs) if item.op != "array"]
+        stored = [dtype for dtype in used if dtype.is_float and dtype is not NUMBER]
+        compute = compute_type(
+            *stored or [leaf.dtype for leaf in graph.leaves if leaf.dtype.is_float]
+        )
+        return with_machine_types(rewrite(graph.outputs, without_notes), compute)
+
+
+def replay(graph: Flat, inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+    tensors = list(filter(TORCH.is_array, inputs))
+    device = tensors[0].device if tensors else "cpu"
+    values: dict[Node, torch.Tensor] = {}
+
+    def compute(item: Node) -> torch.Tensor:
+        args = [values[arg] for arg in item.args]
+        if item.op == "array":
+            return inputs[item.attr.slot]  # type: ignore[no-any-return]
+        dtype = TORCH_TYPES[item.dtype]
+        if item.op == "number":  # on the CPU, since a device may have no float64
+            return torch.scalar_tensor(inputs[item.attr], dtype=dtype)
+        if item.op == "constant":
+            value = item.dtype.round(item.attr) if item.dtype.is_float else item.attr
+            return torch.scalar_tensor(
+                value, dtype=dtype, device="cpu" if dtype is torch.float64 else device
+            )
+        if item.op == "convert":
+            return args[0].to(dtype)
+        operation = _OPERATIONS.get(item.op) or getattr(torch, _RENAMED.get(item.op, item.op))
+        return operation(*args, *([] if item.attr is None else [item.attr]))
+
+    roots = _typed(graph)
+    for item in topological(roots):
+        values[item] = compute(item)
+    results: list[torch.Tensor] = []
+    for root, output, sources in zip(roots, graph.outputs, graph.sources, strict=True):
+        result = values[root].to(device, TORCH_TYPES[output.dtype])
+        shape = torch.broadcast_shapes(*(inputs[n].shape for n in sources))  # type: ignore[no-untyped-call]
+        is_own = result.shape == shape and not any(
+            result is other for other in (*tensors, *results)
+        )
+        results.append(result if is_own and root.op != "detach" else result.expand(shape).clone())
+    return tuple(results)

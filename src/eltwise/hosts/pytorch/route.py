@@ -1,0 +1,82 @@
+"""Chooses how a call on tensors is made.
+
+Plain CPU tensors go straight to kernels, or through `recorded` when autograd is watching. The
+native entry remembers either choice. Everything else (forward mode, `torch.func`, tracing, other
+devices, subclasses, gradients of gradients) goes through `composed`.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from eltwise.arrays.frame import used_reader
+from eltwise.arrays.ndarray import as_plain
+from eltwise.arrays.tensor import TORCH, in_forward_mode, is_in_memory, is_intercepted, materialized
+from eltwise.calls.call import Request
+from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs, is_same_call
+from eltwise.calls.formula import leaves_of
+from eltwise.errors import ArgumentError, ArgumentTypeError
+from eltwise.hosts.pytorch import composed
+from eltwise.hosts.pytorch.recorded import Recorded
+from eltwise.hosts.pytorch.transformable import is_replayed
+
+
+class TorchRoute:
+    def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
+        request, operands = dispatcher.request(TORCH, *dispatcher.each_leaf(_plain, args, kwargs))
+        for tensor in filter(TORCH.is_array, operands):
+            if is_replayed(tensor):
+                place = f"{type(tensor).__name__} on {tensor.device}"
+                note = f"no kernel for a {place}: the graph is replayed with PyTorch's operations"
+                return request._replace(instead_of_kernels=note)
+        return request
+
+    def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
+        with dispatcher.formula.naming_errors():
+            plain = dispatcher.each_leaf(_plain, args, kwargs)
+        if not is_same_call(plain, (args, kwargs)) or (key and _predates_reader(key, plain)):
+            return dispatcher.native(*plain)
+
+        tensors = list(filter(TORCH.is_array, leaves_of(plain)))
+        is_direct = all(map(is_in_memory, tensors)) and not (is_intercepted() or in_forward_mode())
+        is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        if is_direct and not is_recorded:
+            return dispatcher.run(TORCH, key, args, kwargs)
+        if is_direct and dispatcher.direction is FORWARD and kwargs.get("out") is None:
+            return dispatcher.run(TORCH, key, args, kwargs, partial(self._record, dispatcher))
+        with dispatcher.formula.naming_errors():
+            request, operands = dispatcher.request(TORCH, args, kwargs)
+            if is_recorded and request.options.get("out") is not None:
+                raise ArgumentError(
+                    "autograd cannot record a result that is written to `out`. Leave `out` out, or "
+                    "call under torch.no_grad()."
+                )
+            compose = composed.forward if dispatcher.direction is FORWARD else composed.backward
+            return compose(dispatcher.formula, request, operands)
+
+    def _record(self, dispatcher: Dispatcher, request: Request, operands: list[Any]) -> Any:
+        return Recorded(dispatcher.formula, request, operands, self).entry
+
+
+def _predates_reader(key: bytes, arguments: tuple[Args, Kwargs]) -> bool:
+    is_read = (type(value) in (torch.Tensor, torch.nn.Parameter) for value in leaves_of(arguments))
+    return not used_reader(key) and any(is_read)
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        real = materialized(value)
+        if name == "out" and real is not value:
+            raise ArgumentError("`out` is a lazily negated or zero tensor. Pass an ordinary one.")
+        return real
+    if name == "dtype" or TORCH.is_number(value):
+        return value if type(value) is not int else as_plain(value, name)
+    plain = value.item() if isinstance(value, np.generic) else as_plain(value, name)
+    if isinstance(plain, np.ndarray):
+        raise ArgumentTypeError(
+            f"`{name}` is a {type(value).__name__}, and another argument is a tensor. Convert it "
+            "with torch.as_tensor."
+        )
+    return plain
