@@ -32,6 +32,16 @@ def expm1(bits: int) -> Fit:
     )
 
 
+def expm1_minus_x(bits: int) -> Fit:
+    """The same, with the error relative to r² P(r)"""
+
+    def ratio(r: mpf) -> mpf:
+        return (mp.expm1(r) - r) / r**2
+
+    edge = mp.ln2 / 2 * mpf("1.001")
+    return minimax(ratio, lambda r: 1 / ratio(r), -edge, edge, _pick(bits, 4, 9))
+
+
 def exp2(bits: int) -> Fit:
     """2**f = 1 + f P(f) for |f| <= 1/2"""
     return _exp2(_pick(bits, 5, 10))
@@ -197,11 +207,11 @@ def normal_tail(bits: int) -> Fit:
     def ratio(x: mpf) -> mpf:
         return mp.ncdf(-x) * mp.exp(x**2 / 2)
 
-    # The activation bound widens with x², as Φ grows more sensitive to its argument.
+    # The activation bound widens with x², but only past the turning points of GELU and its slope.
     degree = _pick(bits, 3, 8)
     top, bottom, error = minimax(
         lambda x: (1 / ratio(x) - 2) / x,
-        lambda x: x * ratio(x) / (1 + x**2 / 2),
+        lambda x: x * ratio(x) / (1 + x**4 / (5 + x**2 / 2)),
         0,
         _pick(bits, 14, 39),
         degree,
@@ -212,8 +222,9 @@ def normal_tail(bits: int) -> Fit:
 
 
 FITS = (
-    *(expm1, exp2, exp2_for_activations, log, log_for_pow, sin, cos, tan, asin, atan, sinh),
-    *(tanhshrink, erf_near_zero, erf_near_one, erfc, erfinv_middle, erfinv_tail, normal_tail),
+    *(expm1, expm1_minus_x, exp2, exp2_for_activations, log, log_for_pow),
+    *(sin, cos, tan, asin, atan, sinh, tanhshrink),
+    *(erf_near_zero, erf_near_one, erfc, erfinv_middle, erfinv_tail, normal_tail),
 )
 
 

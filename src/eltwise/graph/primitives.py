@@ -104,14 +104,18 @@ def as_float(x: Value) -> Symbol:
 
 # Mathematical functions, within 3.5 ulp. Their kernels are in `backends/approx`.
 exp = Primitive("exp", lambda x, y: [y])
-exp2 = Primitive("exp2", lambda x, y: [y * math.log(2)])
+exp2: Primitive = Primitive(
+    "exp2",
+    lambda x, y: [exp2(x - 1) * math.log(4)],  # y overflows before its slope does
+    from_output=lambda x, y: [y * math.log(2)],
+)
 expm1 = Primitive("expm1", lambda x, y: [exp(x)], from_output=lambda x, y: [y + 1])
 log = Primitive("log", lambda x, y: [1 / (x + 0)])  # -0.0 + 0 is 0.0
 log2 = Primitive("log2", lambda x, y: [1 / math.log(2) / (x + 0)])
 log10 = Primitive("log10", lambda x, y: [1 / math.log(10) / (x + 0)])
 log1p = Primitive("log1p", lambda x, y: [1 / (1 + x)])
 power = Primitive("pow", lambda a, b, y: _power_partials(a, b, y))
-hypot = Primitive("hypot", lambda a, b, y: [_direction(a, y), _direction(b, y)])
+hypot = Primitive("hypot", lambda a, b, y: _direction(a, b))
 sin: Primitive = Primitive("sin", lambda x, y: [cos(x)])
 cos: Primitive = Primitive("cos", lambda x, y: [-sin(x)])
 tan = Primitive("tan", lambda x, y: [fma(y, y, 1)])
@@ -124,10 +128,10 @@ cosh: Primitive = Primitive("cosh", lambda x, y: [sinh(x)])
 asinh = Primitive("asinh", lambda x, y: [1 / where(abs(x) > 1e15, abs(x), sqrt(fma(x, x, 1)))])
 acosh = Primitive("acosh", lambda x, y: [1 / where(x > 1e15, x, sqrt(fma(x, x, -1)))])
 atanh = Primitive("atanh", lambda x, y: [1 / fma(-x, x, 1)])
-tanh = Primitive(
+tanh: Primitive = Primitive(
     "tanh",
     # Not 1 - y*y: y rounds to 1 long before the slope reaches zero.
-    lambda x, y: [4 * sigmoid(2 * x) * sigmoid_complement(2 * x)],
+    lambda x, y: [sech_squared(x)],
     from_output=lambda x, y: [(1 - y) * (1 + y)],
 )
 erf = Primitive("erf", lambda x, y: [2 / math.sqrt(math.pi) * gaussian(x)])
@@ -143,14 +147,21 @@ def integer_power(x: Symbol, exponent: int) -> Symbol:
 
 
 def _power_partials(a: Symbol, b: Symbol, y: Symbol) -> list[Value]:
-    # b - 1 would round away the digits of a small b.
-    divides = (abs(b) < 0.5) & (a > 0) & (a < math.inf)
+    # b - 1 would round away the digits of a small b, and the parity of a huge one.
+    is_awkward = ((b > -1) & (b < 0.5)) | (abs(b) > 30000)
+    divides = is_awkward & (a != 0) & (abs(a) < math.inf)
     by_base = b * power(a, where(divides, b, b - 1)) / where(divides, a, 1)
     return [only_where(b != 0, by_base), only_where((y != 0) & ((a != 0) | (b != 0)), y * log(a))]
 
 
-def _direction(side: Symbol, length: Symbol) -> Symbol:
-    return only_where(length != 0, where(abs(side) == math.inf, copysign(1, side), side / length))
+def _direction(a: Symbol, b: Symbol) -> list[Value]:
+    scale = where(abs(a) + abs(b) > 1, 0.5, 2.0**60)  # or the length may overflow or be subnormal
+    a, b = scale * a, scale * b
+    length = hypot(a, b)
+    return [
+        only_where(length != 0, where(abs(side) == math.inf, copysign(1, side), side / length))
+        for side in (a, b)
+    ]
 
 
 def _angle_partials(a: Symbol, b: Symbol) -> list[Value]:
@@ -162,6 +173,9 @@ def _angle_partials(a: Symbol, b: Symbol) -> list[Value]:
 # Building blocks of activations. They are within the activation bound, which grows with the
 # function's sensitivity to its argument, and so need less work than the functions above.
 expm1_minus_x = Primitive("expm1_minus_x", lambda x, y: [expm1(x)])
+sech_squared = Primitive("sech_squared", lambda x, y: [-2 * y * tanh(x)])
+mish = Primitive("mish", lambda x, y: [mish_slope(x)])
+mish_slope = Primitive("mish_slope", lambda x, y: [_mish_curvature(x)])
 tanhshrink = Primitive("tanhshrink", lambda x, y: [tanh(x) * tanh(x)])
 gaussian: Primitive = Primitive("gaussian", lambda x, y: [-2 * bounded(x, 40) * y])  # exp(-x²)
 bell = Primitive("bell", lambda x, y: [-bounded(x, 40) * y])  # exp(-x²/2)
@@ -177,3 +191,11 @@ sigmoid_complement: Primitive = Primitive("sigmoid_complement", lambda x, y: [-y
 gate: Primitive = Primitive(
     "gate", lambda value, x, y: [sigmoid(x), gate(value * sigmoid_complement(x), x)]
 )
+
+
+def _mish_curvature(x: Symbol) -> Symbol:
+    rising, falling = sigmoid(x), sigmoid_complement(x)
+    divisor = fma(falling, falling, 1)
+    tanh_part, sech_part = rising * (1 + falling) / divisor, 2 * falling / divisor
+    bend = 2 + bounded(x, 1000) * (falling - 2 * tanh_part * rising)
+    return gate(bend * sech_part * sech_part, x)

@@ -30,6 +30,8 @@ class Bound(enum.Enum):
 
 # Read by the accuracy tests and by the reference page.
 BOUNDS: dict[str, Bound] = {}
+# Any error is allowed below this many times the compute type's smallest normal number.
+UNDERFLOW_ALLOWANCE = 64
 
 
 def builtin(

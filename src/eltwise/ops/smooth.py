@@ -20,7 +20,7 @@ def sigmoid(x: Symbol) -> Symbol:
 
 def _self_gated(x: Symbol, logit: Symbol, x_times_logit_slope: Symbol) -> Symbol:
     """x * sigmoid(logit). The sigmoid is the slope's last factor, so nothing underflows early."""
-    slope = gate(1 + x_times_logit_slope * sigmoid_complement(logit), logit)
+    slope = gate(prim.fma(x_times_logit_slope, sigmoid_complement(logit), 1), logit)
     return with_slopes(gate(x, logit), (x, slope))
 
 
@@ -32,7 +32,7 @@ def silu(x: Symbol) -> Symbol:
 
 def _exact_gelu(x: Symbol) -> Symbol:
     cdf = prim.normal_cdf(x)
-    slope = cdf + bounded(x, _GAUSSIAN_REACH) * (1 / math.sqrt(2 * math.pi)) * prim.bell(x)
+    slope = prim.fma(bounded(x, _GAUSSIAN_REACH) * (1 / math.sqrt(2 * math.pi)), prim.bell(x), cdf)
     return with_slopes(prim.maximum(x, -_GAUSSIAN_REACH) * cdf, (x, slope))
 
 
@@ -42,9 +42,9 @@ def _tanh_gelu(x: Symbol) -> Symbol:
     cubic = 0.044715 * linear
     near = bounded(x, _GAUSSIAN_REACH)
     square = near * near
-    return _self_gated(
-        x, near * prim.fma(square, cubic, linear), near * prim.fma(square, 3 * cubic, linear)
-    )
+    logit = near * prim.fma(square, cubic, linear)
+    # Built on the rounded logit, so that its error mostly cancels in the slope.
+    return _self_gated(x, logit, prim.fma(square * near, 2 * cubic, logit))
 
 
 def _sigmoid_gelu(x: Symbol) -> Symbol:
@@ -86,12 +86,7 @@ def logsigmoid(x: Symbol) -> Symbol:
 @builtin(Bound.ACTIVATION)
 def mish(x: Symbol) -> Symbol:
     """`x * tanh(softplus(x))`."""
-    # With q = 1 - sigmoid(x), tanh(softplus(x)) is sigmoid(x) (1 + q) / (1 + q²).
-    q = sigmoid_complement(x)
-    divisor = prim.fma(q, q, 1)
-    ratio, lean = (1 + q) / divisor, (q + q) / divisor
-    slope = gate(prim.fma(bounded(x, _SIGMOID_REACH) * lean, lean, ratio), x)
-    return with_slopes(gate(x * ratio, x), (x, slope))
+    return prim.mish(x)
 
 
 @builtin(Bound.ACTIVATION)
@@ -112,7 +107,7 @@ def celu(x: Symbol, alpha: Value = 1.0) -> Symbol:
     """`x` if x > 0, else `alpha * (exp(x / alpha) - 1)`."""
     u = x / alpha
     growth, near = prim.exp(u), bounded(u, _SIGMOID_REACH)
-    by_alpha = where(abs(u) < 1, -growth * prim.expm1_minus_x(-u), prim.expm1(u) - near * growth)
+    by_alpha = where(abs(u) < 1, -growth * prim.expm1_minus_x(-u), prim.fma(growth, 1 - near, -1))
     value = where(x > 0, x, alpha * prim.expm1(u))
     return with_slopes(value, (x, where(x > 0, 1, growth)), (alpha, only_where(~(x > 0), by_alpha)))
 

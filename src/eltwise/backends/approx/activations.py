@@ -4,17 +4,31 @@ An activation may err by four times what the rounding of its argument would caus
 exponential takes its argument in one step, and a shorter polynomial, than `exp` does.
 """
 
+from collections.abc import Mapping, Sequence
+
 from eltwise.backends.approx import coefficients
-from eltwise.backends.approx.exponential import LN2, doubled_exp2, split_power
-from eltwise.backends.approx.toolkit import expands, for_type, muladd, polynomial, series_square
-from eltwise.graph.primitives import maximum, minimum
+from eltwise.backends.approx.exponential import LN2, doubled_exp2, exp_in_range, split_power
+from eltwise.backends.approx.toolkit import (
+    expands,
+    for_type,
+    horner,
+    muladd,
+    polynomial,
+    series_square,
+)
+from eltwise.graph.primitives import fma, maximum, minimum
 from eltwise.graph.symbol import Symbol, where
 
 
-def _exp_factors(x: Symbol, rate: float, lowered: int = 0) -> tuple[Symbol, Symbol]:
+def _exp_factors(
+    x: Symbol,
+    rate: float,
+    lowered: int = 0,
+    table: Mapping[int, Sequence[float]] = coefficients.EXP2_FOR_ACTIVATIONS,
+) -> tuple[Symbol, Symbol]:
     """Two factors of exp(rate * x) / 2**lowered."""
     n, half_power = split_power(x, rate / LN2, lowered)
-    return doubled_exp2(muladd(x, rate / LN2, -n), coefficients.EXP2_FOR_ACTIVATIONS), half_power
+    return doubled_exp2(fma(x, rate / LN2, -n), table), half_power
 
 
 def _headroom(x: Symbol) -> int:
@@ -54,10 +68,42 @@ def _gate(value: Symbol, x: Symbol) -> Symbol:
     return where(x < _lowest(x), 0, value * one) / total
 
 
+# mish takes exp(x) this many bits larger, so that it lasts for as long as x exp(x) does.
+_MISH_BITS = 5
+_MISH_SCALE = 2.0**-_MISH_BITS
+
+
+def _mish_terms(x: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+    """x cut off below, x cut off on both sides, and the enlarged exponential of that."""
+    raised = maximum(x, (1 - _MISH_BITS - x.dtype.max_exponent) * LN2)
+    near = minimum(raised, 21)
+    return raised, near, exp_in_range(near, lowered=-_MISH_BITS)
+
+
+@expands("mish")
+def _mish(x: Symbol) -> Symbol:
+    """With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2)."""
+    raised, _, e = _mish_terms(x)
+    n = e * muladd(e, _MISH_SCALE, 2)
+    return raised * _MISH_SCALE * (n / muladd(n, _MISH_SCALE, 2))
+
+
+@expands("mish_slope")
+def _mish_slope(x: Symbol) -> Symbol:
+    """A quotient of polynomials in e = exp(x). For x > 0 it gives only the excess over 1."""
+    _, near, enlarged = _mish_terms(x)
+    e = muladd(enlarged, _MISH_SCALE, x.dtype.eps**2)  # the addend keeps it normal
+    left = fma(muladd(horner(e, (1, 0.25)), e, near + 1.5), e, near + 1) * _MISH_SCALE * enlarged
+    right = muladd(muladd(near - 0.5, e, near - 1), e, -1)
+    quotient = where(x > 0, right, left) / fma(horner(e, (2, 2, 1, 0.25)), e, 1)
+    return where(x > 0, quotient + 1, quotient)
+
+
 def _falling(x: Symbol, rate: float) -> tuple[Symbol, Symbol]:
     """|x|, cut off where the result reaches zero, and exp(-rate x²)."""
     a = minimum(abs(x), ((x.dtype.max_exponent - 1) * LN2 / rate) ** 0.5)
-    polynomial_part, half_power = _exp_factors(series_square(a), -rate)
+    # The longer polynomial: at GELU's minimum there is no sensitivity to hide behind.
+    polynomial_part, half_power = _exp_factors(series_square(a), -rate, table=coefficients.EXP2)
     return a, polynomial_part * half_power
 
 

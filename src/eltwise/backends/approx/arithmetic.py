@@ -73,10 +73,22 @@ def round_to_odd(rounded: Symbol, lost: Symbol) -> Symbol:
 
 @expands("fma")
 def _fma(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
-    """Correctly rounded, unless a float64 product overflows or underflows."""
+    """Correctly rounded, unless a float64 product underflows."""
     if a.dtype is FLOAT32:
         product = convert(a, FLOAT64) * convert(b, FLOAT64)
         return convert(round_to_odd(*two_sum(product, convert(c, FLOAT64))), FLOAT32)
+    # Keep clear of overflow: shrink the larger factor, and make that up in the other or the result.
+    large, small = where(abs(a) > abs(b), a, b), where(abs(a) > abs(b), b, a)
+    is_large, is_huge, room = abs(large) > 2.0**500, abs(a * b) > 2.0**1000, 2.0**64
+    result = _moderate_fma(
+        where(is_large, large / room, large),
+        where(is_large & ~is_huge, small * room, small),
+        where(is_huge & (abs(c) > 1), c / room, c),
+    )
+    return where(is_huge, result * room, result)
+
+
+def _moderate_fma(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
     product = a * b
     (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
     product_lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
@@ -116,7 +128,7 @@ def _fmod(a: Symbol, b: Symbol) -> Symbol:
 @expands("hypot")
 def _hypot(a: Symbol, b: Symbol) -> Symbol:
     large, small = _maximum(abs(a), abs(b)), where(abs(a) < abs(b), abs(a), abs(b))
-    edge, factor = for_type(a, (2.0**30, 2.0**96), (2.0**400, 2.0**700))
+    edge, factor = for_type(a, (2.0**48, 2.0**96), (2.0**400, 2.0**700))
     is_huge, is_tiny = large > edge, large < 1 / edge
     scale = where(
         is_huge, convert(1 / factor, a.dtype), where(is_tiny, convert(factor, a.dtype), 1)
@@ -135,15 +147,21 @@ def _hypot(a: Symbol, b: Symbol) -> Symbol:
 @expands("integer_power")
 def _integer_power(x: Symbol, exponent: int) -> Symbol:
     """By squaring. Beyond a few factors the lost digits are carried along, to keep the bound."""
-    high, low = x, convert(0, x.dtype)
+    # The reciprocal comes first, since a positive power could be subnormal and have few digits.
+    base = x if exponent > 0 else 1 / x
+    base_low = None if exponent > 0 else fma(-base, x, 1) * base
+    high, low = base, base_low
     for digit in f"{abs(exponent):b}"[1:]:
         square = high * high
-        high, low = square, muladd(high + high, low, fma(high, high, -square))
+        lost = fma(high, high, -square)
+        high, low = square, lost if low is None else muladd(high + high, low, lost)
         if digit == "1":
-            product = high * x
-            high, low = product, muladd(low, x, fma(high, x, -product))
-    power = high if -2 <= exponent <= 4 else where(abs(low) < abs(high), high + low, high)
-    return power if exponent > 0 else 1 / power
+            product = high * base
+            low = muladd(low, base, fma(high, base, -product))
+            high, low = product, low if base_low is None else muladd(high, base_low, low)
+    if low is None or -2 <= exponent <= 4:
+        return high
+    return where(abs(low) < abs(high), high + low, high)
 
 
 @expands("nextafter")

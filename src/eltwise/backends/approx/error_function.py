@@ -37,7 +37,7 @@ def _erfc(x: Symbol) -> Symbol:
     dtype, centre = x.dtype, for_type(x, 2, 4)
     underflowing = for_type(x, 9.19, 26.54)
     a = minimum(abs(x), underflowing)
-    excess = polynomial((a - centre) / (a + centre), coefficients.ERFC)
+    excess = polynomial(muladd(a / (a + centre), 2, -1), coefficients.ERFC)
     square = series_square(a)
     divisor, divisor_low = two_sum(a + a, convert(1, dtype))
     rough_inverse = reinterpret(

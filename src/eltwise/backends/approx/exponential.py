@@ -12,7 +12,6 @@ from eltwise.backends.approx import coefficients
 from eltwise.backends.approx.toolkit import (
     bits,
     expands,
-    for_type,
     fraction_bits,
     horner,
     muladd,
@@ -24,7 +23,7 @@ from eltwise.backends.approx.toolkit import (
     shift_left,
 )
 from eltwise.graph.primitives import copysign, maximum, minimum
-from eltwise.graph.symbol import Symbol, where
+from eltwise.graph.symbol import Symbol, convert, where
 
 LN2 = math.log(2)
 
@@ -56,7 +55,10 @@ def _reduced(x: Symbol, n: Symbol) -> Symbol:
 @expands("exp")
 def exp(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
     """exp(x + tail) / 2**lowered, for a small tail."""
-    x = in_range(x, LN2, lowered)
+    return exp_in_range(in_range(x, LN2, lowered), tail, lowered)
+
+
+def exp_in_range(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
     n, half_power = split_power(x, 1 / LN2, lowered)
     rest = _reduced(x, n) if tail is None else _reduced(x, n) + tail
     return horner(rest, [2 * c for c in (1, 1, *coefficients.EXPM1[x.dtype.bits])]) * half_power
@@ -84,15 +86,29 @@ def _expm1(x: Symbol) -> Symbol:
     return copysign(half + half, x)
 
 
+def _tanh_terms(x: Symbol) -> tuple[Symbol, Symbol]:
+    """h, for which tanh|x| = h / (h + 1), and whether x is so large that it was cut off."""
+    reach = (x.dtype.max_exponent - 1) * LN2 / 2
+    a = minimum(abs(x), reach)
+    return _half_expm1(a + a), abs(x) > reach
+
+
 @expands("tanh")
 def _tanh(x: Symbol) -> Symbol:
-    half = _half_expm1(2 * minimum(abs(x), for_type(x, 10, 20)))
+    half, _ = _tanh_terms(x)
     return copysign(half / (half + 1), x)
+
+
+@expands("sech_squared")
+def _sech_squared(x: Symbol) -> Symbol:
+    half, is_far = _tanh_terms(x)
+    below_one = where(is_far, 0, convert(1, x.dtype)) / (half + 1)
+    return below_one * (2 - below_one)
 
 
 @expands("expm1_minus_x")
 def _expm1_minus_x(x: Symbol) -> Symbol:
-    near_zero = x * polynomial(x, coefficients.EXPM1) * x
+    near_zero = x * polynomial(x, coefficients.EXPM1_MINUS_X) * x
     return where(abs(x) < LN2 / 2, near_zero, _expm1(x) - minimum(x, 1000))
 
 

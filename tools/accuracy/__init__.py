@@ -1,0 +1,1 @@
+"""Measures every built-in and its derivatives against independent references."""
