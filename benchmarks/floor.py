@@ -1,27 +1,30 @@
 """The time that moving a cell's bytes takes, with no arithmetic."""
 
 import math
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 
 import eltwise as ew
 from benchmarks.inputs import aligned_copy
-from benchmarks.timing import interleave
+from benchmarks.timing import Timing, interleave
 
 _SIZES_PER_DOUBLING = 4
+_timings: dict[int, Timing] = {}
 
 
 def floor_seconds(moved: int, working_set: int, rounds: int) -> float:
     """`moved` bytes at the best streaming rate for a working set of about that many bytes."""
     step = round(math.log2(working_set) * _SIZES_PER_DOUBLING)
-    return moved / _streaming_rate(int(2 ** (step / _SIZES_PER_DOUBLING)), rounds)
+    size = int(2 ** (step / _SIZES_PER_DOUBLING))
+    if size not in _timings or _timings[size].disturbed:
+        _timings[size] = _time_streams(size, rounds)
+    return min(map(min, _timings[size].turns.values())) * moved / size
 
 
-@cache
-def _streaming_rate(working_set: int, rounds: int) -> float:
-    """The best turn of any library at a copy or a sum. Ours takes part, which can only raise it."""
+def _time_streams(working_set: int, rounds: int) -> Timing:
+    """Each library's copy and sum. Ours take part, which can only lower the floor."""
 
     def streams(count: int) -> tuple[list[np.ndarray], list[torch.Tensor]]:
         ones = np.ones(working_set // (4 * count), np.float32)
@@ -37,4 +40,4 @@ def _streaming_rate(working_set: int, rounds: int) -> float:
         "PyTorch sum": partial(torch.add, *term_tensors, out=total_tensor),
         "eltwise sum": partial(ew.add, *terms, out=total),
     }
-    return working_set / min(map(min, interleave(calls, rounds).turns.values()))
+    return interleave(calls, rounds)

@@ -17,6 +17,7 @@ _TURN_SECONDS = 0.004
 _BATCH_SECONDS = 50e-6  # long enough for the clock's own cost not to count
 _LONGEST_IDLE_WAIT = 0.05
 _HOPELESS = 3  # times the fastest in the league
+_LONGEST_STALL = 0.05  # by which one turn can mislead
 _ATTEMPTS = 2
 _TOLERATED_LOAD = 0.1  # of one CPU
 _CLOCK_SLACK = 0.03  # the system counts CPU time in ticks
@@ -31,7 +32,7 @@ class Timing(NamedTuple):
 def interleave(
     calls: Mapping[str, Call], rounds: int, leagues: Collection[Collection[str]] = ()
 ) -> Timing:
-    """In a league only the fastest matters, so after two turns the hopeless ones sit out.
+    """In a league only the fastest matters, so the hopeless ones soon sit out.
 
     If other processes took CPU time meanwhile, it is all done again. They would flatter us: an
     OpenMP team that lacks one of its cores stalls for milliseconds, and our threads do not.
@@ -57,8 +58,9 @@ def _play(
                 _wait_until_idle()
                 turns[name].append(_turn(calls[name]))
             playing.append(playing.pop(0))
-            for league in filter(None, leagues if played >= 2 else ()):
+            for league in filter(None, leagues):
                 limit = _HOPELESS * min(statistics.median(turns[name]) for name in league)
+                limit += _LONGEST_STALL if played == 1 else 0
                 playing = [n for n in playing if n not in league or min(turns[n]) <= limit]
     finally:
         gc.enable()
