@@ -1,0 +1,131 @@
+"""Estimates what fusing a region gains: in time, and in bytes saved for backward.
+
+The estimates only have to rank alternatives, so the constants are rough, and the same everywhere:
+a model compiles to the same regions on every machine.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from torch.fx import Node
+
+from eltwise.hosts.pytorch.backend.calls import called_op, name_of
+from eltwise.hosts.pytorch.backend.pieces import cut_of
+from eltwise.hosts.pytorch.backend.recipe import Forecast
+from eltwise.hosts.pytorch.backend.region import Region
+from eltwise.hosts.pytorch.backend.survey import Contents
+
+# Times are in microseconds.
+_BYTES_PER_MICROSECOND = 40_000
+_EAGER_CALL, _EAGER_BACKWARD_CALL = 1.5, 3.0
+_FUSED_CALL, _FUSED_BACKWARD_CALL = 2.0, 10.5
+_EAGER_FUNCTION, _FUSED_FUNCTION = 2e-4, 0.7e-4  # for each element of an exp, a sin, ...
+_MARGIN = 1.15
+_WORTH_OF_A_SAVED_BYTE = 2 / _BYTES_PER_MICROSECOND
+
+_CHEAP_PRIMITIVES = {
+    *("array", "convert", "cast", "add", "sub", "mul", "div", "neg", "abs", "fma", "copysign"),
+    *("integer_power", "maximum", "minimum", "floor", "ceil", "trunc", "rint"),
+    *("lt", "le", "eq", "ne", "where", "and", "or", "xor", "not"),
+}
+_PASS_GRADIENTS_ON = ("add", "add_", "iadd")
+
+
+class Profit(NamedTuple):
+    eager_time: float
+    fused_time: float
+    bytes_freed: int
+
+    @property
+    def score(self) -> float:
+        return self.eager_time - self.fused_time + self.bytes_freed * _WORTH_OF_A_SAVED_BYTE
+
+    def objection(self) -> str | None:
+        if self.bytes_freed < 0:
+            return "fused, it would save more for backward"
+        if self.eager_time < self.fused_time * _MARGIN:
+            return "fused, it would be no faster"
+        return None
+
+
+def profit_of(region: Region, alone: Mapping[Node, Region]) -> Profit:
+    eager_time = sum(_eager_time(alone[node]) for node in region.members if node in alone)
+    return Profit(eager_time, _fused_time(region), _bytes_freed(region))
+
+
+def is_worth_repeating(producer: Region, root: Region) -> bool:
+    """False for a costly function that broadcasting would repeat in the root's innermost loop."""
+    own, result = producer.result_layouts()[0], root.result_layouts()[0]
+    if own.size >= result.size or not _functions(producer):
+        return True
+    rank = max(len(own.shape), len(result.shape))
+    moving = [pair for pair in enumerate(result.broadcast_strides(rank)) if pair[1]]
+    innermost, _ = min(moving, key=lambda pair: pair[1], default=(0, 0))
+    return not moving or not own.broadcast_strides(rank)[innermost]
+
+
+def _forecast(region: Region) -> Forecast:
+    assert region.forecast is not None  # a region without one has a hazard, and is never priced
+    return region.forecast
+
+
+def _functions(region: Region) -> int:
+    """How many costly functions a pass evaluates, over all elements."""
+    count = sum(name not in _CHEAP_PRIMITIVES for name in _forecast(region).primitives)
+    return count * region.result_layouts()[0].size
+
+
+def _traffic(region: Region, nodes: Iterable[Node]) -> float:
+    specs = region.survey.specs
+    return sum(spec.layout.nbytes for n in nodes for spec in specs[n]) / _BYTES_PER_MICROSECOND
+
+
+def _fused_time(region: Region) -> float:
+    forecast, arithmetic = _forecast(region), _functions(region) * _FUSED_FUNCTION
+    forward = _FUSED_CALL + arithmetic + _traffic(region, region.inputs + region.outputs)
+    if not region.wanted:
+        return forward
+    saved = [region.inputs[index] for index in forecast.saved_inputs]
+    moved = region.outputs + region.wanted + (region.outputs if forecast.saves_results else saved)
+    return forward + _FUSED_BACKWARD_CALL + arithmetic + _traffic(region, moved)
+
+
+def _eager_time(alone: Region) -> float:
+    node = alone.root
+    if called_op(node):
+        return _fused_time(alone)
+    if cut_of(node):  # backward fills or concatenates a gradient for the whole
+        return _EAGER_CALL + (
+            _EAGER_BACKWARD_CALL + 2 * _traffic(alone, alone.inputs) if alone.wanted else 0
+        )
+    if alone.survey.is_alias(node):
+        return 0
+    result, arithmetic = _traffic(alone, [node]), _functions(alone) * _EAGER_FUNCTION
+    forward = _EAGER_CALL + arithmetic + result + _traffic(alone, alone.inputs)
+    if not alone.wanted:
+        return forward
+    # Each gradient takes a pass of its own, and another if it is then summed.
+    passes = 0 if name_of(node) in _PASS_GRADIENTS_ON else 3 if _is_nonlinear(alone) else 2
+    summed = sum(_traffic(alone, [item]) < result for item in alone.wanted)
+    backward = arithmetic + (passes * len(alone.wanted) + summed) * result
+    return forward + _EAGER_BACKWARD_CALL + backward
+
+
+def _is_nonlinear(alone: Region) -> bool:
+    return bool(alone.saved(_forecast(alone)))
+
+
+def _bytes_freed(region: Region) -> int:
+    """What another node saves costs nothing, and what leaves the graph may be saved out there."""
+    survey, ours = region.survey, region.saved(_forecast(region))
+    eager = {item for node in region.members for item in survey.saves[node]}
+
+    def size(contents: Iterable[Contents]) -> int:
+        return sum(item.memory.nbytes for item in contents)
+
+    released = [
+        item
+        for item in eager - ours
+        if survey.savers[item].issubset(region.members) and not item.memory.escapes
+    ]
+    return size(released) - size(item for item in ours if not survey.savers[item])
