@@ -67,6 +67,13 @@ def log(bits: int) -> Fit:
     return minimax(lambda z: (_log_ratio(z) - 2) / z, lambda z: z / 2, 0, edge, _pick(bits, 2, 6))
 
 
+def log_up_to_two(bits: int) -> Fit:
+    """The same for a quotient from 1 to 2"""
+    return minimax(
+        lambda z: (_log_ratio(z) - 2) / z, lambda z: z / 2, 0, mpf(1) / 9, _pick(bits, 3, 9)
+    )
+
+
 def log_for_pow(bits: int) -> Fit:
     """The same as 2s + 2s³/3 + s z² P(z), with bits to spare for the exponent to magnify"""
     edge = (3 - mp.sqrt(8)) ** 2 * mpf("1.001")
@@ -222,7 +229,7 @@ def normal_tail(bits: int) -> Fit:
 
 
 FITS = (
-    *(expm1, expm1_minus_x, exp2, exp2_for_activations, log, log_for_pow),
+    *(expm1, expm1_minus_x, exp2, exp2_for_activations, log, log_up_to_two, log_for_pow),
     *(sin, cos, tan, asin, atan, sinh, tanhshrink),
     *(erf_near_zero, erf_near_one, erfc, erfinv_middle, erfinv_tail, normal_tail),
 )

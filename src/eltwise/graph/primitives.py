@@ -136,7 +136,8 @@ tanh: Primitive = Primitive(
 )
 erf = Primitive("erf", lambda x, y: [2 / math.sqrt(math.pi) * gaussian(x)])
 erfc = Primitive("erfc", lambda x, y: [-2 / math.sqrt(math.pi) * gaussian(x)])
-erfinv = Primitive("erfinv", lambda x, y: [math.sqrt(math.pi) / 2 * exp(y * y)])
+# The addend keeps the square from being subnormal.
+erfinv = Primitive("erfinv", lambda x, y: [math.sqrt(math.pi) / 2 * exp(fma(y, y, 1e-30))])
 Primitive("integer_power", lambda x, y: [y.node.attr * integer_power(x, y.node.attr - 1)])
 
 
@@ -151,7 +152,10 @@ def _power_partials(a: Symbol, b: Symbol, y: Symbol) -> list[Value]:
     is_awkward = ((b > -1) & (b < 0.5)) | (abs(b) > 30000)
     divides = is_awkward & (a != 0) & (abs(a) < math.inf)
     by_base = b * power(a, where(divides, b, b - 1)) / where(divides, a, 1)
-    return [only_where(b != 0, by_base), only_where((y != 0) & ((a != 0) | (b != 0)), y * log(a))]
+    return [
+        only_where(divides | (b != 0), by_base),
+        only_where((y != 0) & ((a != 0) | (b != 0)), y * log(a)),
+    ]
 
 
 def _direction(a: Symbol, b: Symbol) -> list[Value]:
@@ -174,6 +178,10 @@ def _angle_partials(a: Symbol, b: Symbol) -> list[Value]:
 # function's sensitivity to its argument, and so need less work than the functions above.
 expm1_minus_x = Primitive("expm1_minus_x", lambda x, y: [expm1(x)])
 sech_squared = Primitive("sech_squared", lambda x, y: [-2 * y * tanh(x)])
+# log(1 + exp(-|x|)), by which softplus exceeds relu.
+softplus_excess = Primitive(
+    "softplus_excess", lambda x, y: [where(x < 0, sigmoid(x), -sigmoid_complement(x))]
+)
 mish = Primitive("mish", lambda x, y: [mish_slope(x)])
 mish_slope = Primitive("mish_slope", lambda x, y: [_mish_curvature(x)])
 tanhshrink = Primitive("tanhshrink", lambda x, y: [tanh(x) * tanh(x)])

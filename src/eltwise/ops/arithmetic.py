@@ -11,13 +11,13 @@ from eltwise.ops.define import Bound, builtin, choose
 
 @builtin(Bound.EXACT)
 def add(x: Symbol, other: Symbol, *, alpha: Symbol | None = None) -> Symbol:
-    """`x + other`, or `x + alpha * other`."""
+    """`x + other`, or `x + alpha * other`, whose product is rounded first."""
     return x + (other if alpha is None else alpha * other)
 
 
 @builtin(Bound.EXACT)
 def subtract(x: Symbol, other: Symbol, *, alpha: Symbol | None = None) -> Symbol:
-    """`x - other`, or `x - alpha * other`."""
+    """`x - other`, or `x - alpha * other`, whose product is rounded first."""
     return x - (other if alpha is None else alpha * other)
 
 
@@ -29,7 +29,10 @@ def multiply(x: Symbol, other: Symbol) -> Symbol:
 
 @builtin(Bound.EXACT)
 def divide(x: Symbol, other: Symbol, *, rounding_mode: str | None = None) -> Symbol:
-    """`x / other`, rounded to a whole number if `rounding_mode` is "trunc" or "floor"."""
+    """`x / other`, rounded to a whole number if `rounding_mode` is "trunc" or "floor".
+
+    "trunc" truncates the rounded quotient, as PyTorch does, and "floor" is `floor_divide`.
+    """
     modes = {
         None: Symbol.__truediv__,
         "trunc": lambda a, b: prim.trunc(a / b),

@@ -87,7 +87,7 @@ def logaddexp(x: Symbol, other: Symbol) -> Symbol:
     """`ln(eˣ + e^other)`."""
     gap = x - other
     gap = with_slopes(where(x == other, 0, gap), (gap, 1))  # two equal infinities are not apart
-    value = prim.maximum(x, other) + prim.log1p(prim.exp(-abs(gap)))
+    value = prim.maximum(x, other) + prim.softplus_excess(gap)
     return with_slopes(value, (x, prim.sigmoid(gap)), (other, prim.sigmoid_complement(gap)))
 
 

@@ -28,8 +28,15 @@ def snake(x: Symbol, alpha: Symbol) -> Symbol:
 @builtin(Bound.ACTIVATION)
 def snake_beta(x: Symbol, alpha: Symbol, beta: Symbol) -> Symbol:
     """`x + sin²(alpha * x) / beta`."""
-    _, phase = _phase(x, alpha)
-    return x + prim.integer_power(prim.sin(phase), 2) / beta
+    finite, phase = _phase(x, alpha)
+    sine, cosine = prim.sin(phase), prim.cos(phase)
+    wave, swing = sine / beta, 2 * sine * cosine
+    return with_slopes(
+        prim.fma(sine, wave, x),
+        (x, 1 + alpha * swing / beta),
+        (alpha, finite * swing / beta),
+        (beta, -wave * wave),
+    )
 
 
 @builtin(Bound.ACTIVATION)

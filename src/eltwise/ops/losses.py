@@ -4,7 +4,6 @@ from eltwise.graph import primitives as prim
 from eltwise.graph.primitives import only_where, with_slopes
 from eltwise.graph.symbol import Symbol, Value, where
 from eltwise.ops.define import Bound, builtin, scaled
-from eltwise.ops.smooth import softplus_excess
 
 
 @builtin(Bound.ACTIVATION)
@@ -31,7 +30,7 @@ def binary_cross_entropy(x: Symbol, target: Symbol, *, min_log: Value = -100.0) 
 @builtin(Bound.ACTIVATION)
 def binary_cross_entropy_with_logits(x: Symbol, target: Symbol) -> Symbol:
     """`binary_cross_entropy(sigmoid(x), target)` with no floor, accurate for any x."""
-    value = scaled(where(x > 0, 1 - target, -target), x) + softplus_excess(x)
+    value = scaled(where(x > 0, 1 - target, -target), x) + prim.softplus_excess(x)
     slope = (1 - target) * prim.sigmoid(x) - target * prim.sigmoid_complement(x)
     return with_slopes(value, (x, slope), (target, -x))
 

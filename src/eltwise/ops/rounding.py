@@ -27,7 +27,10 @@ def trunc(x: Symbol) -> Symbol:
 
 @builtin(Bound.EXACT, "rint", "around", static=("decimals",))
 def round(x: Symbol, decimals: int = 0) -> Symbol:
-    """The nearest multiple of `10 ** -decimals`, halves to even. The slope is 0."""
+    """The nearest multiple of `10 ** -decimals`, halves to even. The slope is 0.
+
+    With `decimals`, x is scaled, rounded and scaled back, as in NumPy, and each step rounds.
+    """
     scale = 10.0 ** max(decimals, -decimals)
     if decimals <= 0:
         return prim.rint(x / scale) * scale

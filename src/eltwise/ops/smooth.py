@@ -41,10 +41,10 @@ def _tanh_gelu(x: Symbol) -> Symbol:
     linear = 2 * math.sqrt(2 / math.pi)
     cubic = 0.044715 * linear
     near = bounded(x, _GAUSSIAN_REACH)
-    square = near * near
+    square = prim.fma(near, near, 1e-30)  # never subnormal
     logit = near * prim.fma(square, cubic, linear)
     # Built on the rounded logit, so that its error mostly cancels in the slope.
-    return _self_gated(x, logit, prim.fma(square * near, 2 * cubic, logit))
+    return _self_gated(x, logit, prim.fma(square, 2 * cubic * near, logit))
 
 
 def _sigmoid_gelu(x: Symbol) -> Symbol:
@@ -62,25 +62,25 @@ def gelu(x: Symbol, approximate: str = "none") -> Symbol:
     return choose("approximate", approximate, forms)(x)
 
 
-def softplus_excess(x: Symbol) -> Symbol:
-    """softplus(x) - max(x, 0)."""
-    return prim.log1p(prim.exp(-abs(x)))
-
-
 @builtin(Bound.ACTIVATION)
 def softplus(x: Symbol, beta: Value = 1.0) -> Symbol:
     """`ln(1 + exp(beta * x)) / beta`. It needs no threshold."""
     z = beta * x
-    distance = abs(bounded(z, _SIGMOID_REACH))
-    by_beta = -(gate(distance, -distance) + softplus_excess(z)) / (beta * beta)
-    value = where(z < 0, 0, x) + softplus_excess(z) / beta
+    near = bounded(z, _SIGMOID_REACH)
+    # The kinks of its two terms cancel, which their own slopes at 0 would not show.
+    entropy = with_slopes(
+        gate(abs(near), -abs(near)) + prim.softplus_excess(z),
+        (z, gate(-near * sigmoid_complement(z), z)),
+    )
+    by_beta = -entropy / beta / beta
+    value = where(z < 0, 0, x) + prim.softplus_excess(z) / beta
     return with_slopes(value, (x, prim.sigmoid(z)), (beta, by_beta))
 
 
 @builtin(Bound.ACTIVATION, "log_expit")
 def logsigmoid(x: Symbol) -> Symbol:
     """`ln(sigmoid(x))`."""
-    return with_slopes(prim.minimum(x, 0) - softplus_excess(x), (x, sigmoid_complement(x)))
+    return with_slopes(prim.minimum(x, 0) - prim.softplus_excess(x), (x, sigmoid_complement(x)))
 
 
 @builtin(Bound.ACTIVATION)

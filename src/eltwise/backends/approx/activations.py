@@ -68,6 +68,18 @@ def _gate(value: Symbol, x: Symbol) -> Symbol:
     return where(x < _lowest(x), 0, value * one) / total
 
 
+@expands("softplus_excess")
+def _softplus_excess(x: Symbol) -> Symbol:
+    """log(1 + u) for u = exp(-|x|), which is small enough to need no reduction."""
+    lowered = 1  # u vanishes before half of it is subnormal
+    a = minimum(abs(x), (x.dtype.max_exponent - 1 - lowered) * LN2)
+    polynomial_part, half_power = _exp_factors(a, -1, lowered)
+    u = polynomial_part * (half_power + half_power)
+    s = u / (u + 2)
+    z = series_square(s)
+    return muladd(-s, muladd(-z, polynomial(z, coefficients.LOG_UP_TO_TWO), u), u)
+
+
 # mish takes exp(x) this many bits larger, so that it lasts for as long as x exp(x) does.
 _MISH_BITS = 5
 _MISH_SCALE = 2.0**-_MISH_BITS
@@ -117,9 +129,15 @@ def _bell(x: Symbol) -> Symbol:
     return _falling(x, 0.5)[1]
 
 
+def _closely(x: Symbol, table: Mapping[int, Sequence[float]]) -> Symbol:
+    """A polynomial whose last step is fused even where that has to be emulated."""
+    constant, *rest = table[x.dtype.bits]
+    return fma(horner(x, rest), x, constant)
+
+
 @expands("normal_cdf")
 def _normal_cdf(x: Symbol) -> Symbol:
     a, bell = _falling(x, 0.5)
-    numerator = where(a > for_type(x, 12.94, 37.515), 0, polynomial(a, coefficients.NORMAL_TAIL))
-    tail = bell * (numerator / polynomial(a, coefficients.NORMAL_TAIL_DENOMINATOR))
+    numerator = where(a > for_type(x, 12.94, 37.515), 0, _closely(a, coefficients.NORMAL_TAIL))
+    tail = bell * (numerator / _closely(a, coefficients.NORMAL_TAIL_DENOMINATOR))
     return where(x < 0, tail, 1 - tail)

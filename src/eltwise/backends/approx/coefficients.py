@@ -75,6 +75,21 @@ LOG = {
     ),
 }
 
+# The same for a quotient from 1 to 2
+# Error of the fit, in rounding errors: 0.08 and 0.01
+LOG_UP_TO_TWO = {
+    32: (
+        0.6666641235351562, 0.4002169966697693, 0.2799913287162781,
+        0.28024518489837646,
+    ),
+    64: (
+        0.6666666666666631, 0.4000000000015724, 0.2857142854785464,
+        0.22222223969688143, 0.18181743926377084, 0.15386559892813176,
+        0.1330097397823882, 0.12106083182709593, 0.08340114802291036,
+        0.1701855091498125,
+    ),
+}
+
 # The same as 2s + 2s³/3 + s z² P(z), with bits to spare for the exponent to magnify
 # Error of the fit, in rounding errors: 0.00 and 0.00
 LOG_FOR_POW = {

@@ -108,7 +108,8 @@ def _sech_squared(x: Symbol) -> Symbol:
 
 @expands("expm1_minus_x")
 def _expm1_minus_x(x: Symbol) -> Symbol:
-    near_zero = x * polynomial(x, coefficients.EXPM1_MINUS_X) * x
+    factor = where(abs(x) < 2 * math.sqrt(x.dtype.tiny), 0, x)  # or the result is subnormal
+    near_zero = x * polynomial(x, coefficients.EXPM1_MINUS_X) * factor
     return where(abs(x) < LN2 / 2, near_zero, _expm1(x) - minimum(x, 1000))
 
 

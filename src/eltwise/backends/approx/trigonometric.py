@@ -28,8 +28,8 @@ from eltwise.graph.symbol import Symbol, convert, where
 
 _DIGIT_BITS = 16
 # Digits to multiply by: 53 bits of x, up to 19 before the point, and 62 + 55 after it, since a
-# float64 can lie within 2**-62 of a multiple of π/2.
-_DIGITS_USED = 13
+# float64 can lie within 2**-62 of a multiple of π/2. For a float32 it is 24, 19 and 30 + 26.
+_DIGITS_USED = {32: 7, 64: 13}
 
 
 def _reduce(x: Symbol) -> tuple[Symbol, Symbol]:
@@ -55,11 +55,13 @@ def _take_one_digit(
     """
     wide = bits(convert(a, FLOAT64))
     width = fraction_bits(FLOAT64)
-    exponent, first_skipping = shift_right(wide, width), FLOAT64.max_exponent + width + 2
+    exponent = shift_right(wide, width)
+    first_skipping = FLOAT64.max_exponent + fraction_bits(a.dtype) + 2
     place = shift_right(where(exponent > first_skipping, exponent - first_skipping, 0), 4) + taken
     digit = convert(lookup(coefficients.TWO_OVER_PI_DIGITS, place), FLOAT64)
-    for half in halves(reinterpret(wide - shift_left((place + 1) * _DIGIT_BITS, width), FLOAT64)):
-        product = half * digit
+    scaled = reinterpret(wide - shift_left((place + 1) * _DIGIT_BITS, width), FLOAT64)
+    for piece in halves(scaled) if a.dtype is FLOAT64 else [scaled]:
+        product = piece * digit
         turns = product - 4 * rint(product * 0.25)
         high, lost = two_sum(high, turns - rint(turns))
         whole, high, low = whole + rint(turns) + rint(high), high - rint(high), low + lost
@@ -67,7 +69,7 @@ def _take_one_digit(
     high_part, low_part = two_sum(high, low)
     angle = muladd(high_part, half_pi, muladd(low_part, half_pi, high_part * half_pi_low))
     return (
-        where(taken + 1 < _DIGITS_USED, a, 0),
+        where(taken + 1 < _DIGITS_USED[a.dtype.bits], a, 0),
         where(a < math.inf, convert(angle, a.dtype), math.nan),
         convert(bits(whole + rounding_shift(FLOAT64)), UINT[a.dtype.bits]),
         taken + 1,
