@@ -36,7 +36,7 @@ def _sampled(case: Case, options: argparse.Namespace, setup: dict) -> dict[str, 
             from tools.accuracy import peers  # slow to import
 
             setup.update(peers.VERSIONS)
-            found = peers.measure_peers(case, args) if case.name != "floor_divide" else {}
+            found = peers.measure_peers(case, args)
             measured.update((f"{peer} {name}", worsts) for peer, worsts in found.items())
     return measured
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import eltwise as ew
 from tools.accuracy import maths as m
 from tools.accuracy.case import Case, Limit, magnified
 from tools.accuracy.maths import constant, mp, sigmoid, where
@@ -136,7 +137,7 @@ def _xielu_slopes(x, alpha_p, alpha_n, beta):
 def _moderate(*names):
     """Limits the last arguments, which are settings."""
     return Limit(
-        f"{' and '.join(f'`{name}`' for name in names)}: from 2⁻³⁰ to 2³⁰ in magnitude.",
+        f"{', '.join(f'`{name}`' for name in names)}: from 2⁻³⁰ to 2³⁰ in magnitude.",
         lambda info, *args: np.all([abs(np.log2(abs(a))) <= 30 for a in args[-len(names) :]], 0),
     )
 
@@ -158,20 +159,27 @@ def _limited_swiglu_slopes(x, up, limit):
     return where(x > limit, 0, by_gate), where(abs(up) > limit, 0, by_value), by_limit
 
 
-def _floored_logs(x):
-    return (where(log < -100, -100, log) for log in (m.log(x), m.log1p(-x)))
+def _floored_logs(x, min_log):
+    return (where(log < min_log, min_log, log) for log in (m.log(x), m.log1p(-x)))
 
 
-def _cross_entropy(x, target):
-    if_one, if_zero = _floored_logs(x)
+def _cross_entropy(x, target, min_log):
+    if_one, if_zero = _floored_logs(x, min_log)
     return -target * if_one - (1 - target) * if_zero
 
 
-def _cross_entropy_slopes(x, target):
-    if_one, if_zero = _floored_logs(x)
-    is_floored = (if_one == -100) | (if_zero == -100)
-    spread = where(is_floored, constant("1e-12", x), x * (1 - x))
-    return (x - target) / spread, if_zero - if_one
+def _cross_entropy_slopes(x, target, min_log):
+    if_one, if_zero = _floored_logs(x, min_log)
+    floored = if_one == min_log, if_zero == min_log
+    spread = where(floored[0] | floored[1], constant("1e-12", x), x * (1 - x))
+    by_floor = where(floored[0], -target, 0) + where(floored[1], target - 1, 0)
+    return (x - target) / spread, if_zero - if_one, by_floor
+
+
+def _is_clear_of_floor(info, x, target, min_log):
+    """The slopes jump where a rounded logarithm meets the floor."""
+    gaps = abs(np.array([np.log(x), np.log1p(-x)]) / min_log - 1)
+    return (min_log < -1) & (gaps > 1e-5).all(axis=0)
 
 
 def _combined(op, activation, value, slope):
@@ -284,7 +292,6 @@ ACTIVATIONS = [
         limits=(
             _PHASE,
             _moderate("alpha", "beta"),
-            magnified("`1 / beta²`", lambda *a: a[2] ** -2),
         ),
         oscillates=True,
     ),
@@ -315,9 +322,23 @@ ACTIVATIONS = [
     _combined("max", "tanh", m.tanh, lambda z: 1 / m.cosh(z) ** 2),
     _combined("prod", "identity", lambda z: z, lambda z: 1),
     Case(
+        "combine",
+        lambda a, b, c1, c2: c1 * a + c2 * b,
+        lambda a, b, c1, c2: (c1, c2, a, b),
+        limits=(_moderate("a", "b", "c1", "c2"),),
+        stand_in=ew.fuse(lambda a, b, c1, c2: ew.combine(a, b, coeffs=(c1, c2))),
+    ),
+    Case(
+        "binary_cross_entropy",
+        lambda x, target: _cross_entropy(x, target, -100),
+        lambda x, target: _cross_entropy_slopes(x, target, -100)[:2],
+        ranges={"x": _PROBABILITY, "target": _PROBABILITY},
+    ),
+    Case(
         "binary_cross_entropy",
         _cross_entropy,
         _cross_entropy_slopes,
+        limits=(Limit("", _is_clear_of_floor),),
         ranges={"x": _PROBABILITY, "target": _PROBABILITY},
     ),
     Case(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class Case:
     def bounds(self) -> list[Bound]:
         """For the value, and then for each slope."""
         return [BOUNDS[self.name]] + [Bound.ACTIVATION] * len(self.arguments) * bool(self.slopes)
+
+    def unlimited(self) -> "Case":
+        """With only the limits that say where the op is defined, which have no text."""
+        return replace(self, limits=tuple(limit for limit in self.limits if not limit.text))
 
     def reference(self, *args) -> list:
         """The value and then each slope, on float64 arrays or mpmath numbers."""

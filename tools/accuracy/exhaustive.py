@@ -20,11 +20,19 @@ FINITE_MAGNITUDES = range(0x7F80_0000)  # as bit patterns
 _REFLECTIONS = {"sin(x)": (-1, 1), "tanh(x)": (-1, 1), "erf(x)": (-1, 1)}
 
 
+def _waves_are_harmless(x: np.ndarray, results: list, expected: list, worsts: list[Worst]) -> bool:
+    """For the sine of large angles, where neighbours are unrelated and blocks span many binades."""
+    ulps = [(e.view(np.uint64) & (0x7FF << 52)).view(np.float64) * 2.0**-23 for e in expected]
+    units = ulps[0], ulps[1] + abs(expected[0]) * ulp(x[:1].astype(np.float64), _SINGLE)
+    rows = zip(results, expected, units, worsts, strict=True)
+    return all((abs(got - e) <= worst.error * unit).all() for got, e, unit, worst in rows)
+
+
 def _is_harmless(got: np.ndarray, expected: np.ndarray, worst: Worst, sensitive: bool) -> bool:
     distance = abs(got - expected).max()
     if distance < underflow_allowance(_SINGLE):
         return True
-    low, high = expected.min(), expected.max()
+    low, high = float(expected.min()), float(expected.max())
     if not np.isfinite(distance):
         overflows = max(low, -high) >= 2.0**128 and (got == np.sign(low) * np.inf).all()
         return overflows or bool(np.isnan(expected).all() and np.isnan(got).all())
@@ -49,12 +57,14 @@ def exhaust(case: Case, magnitudes: range = FINITE_MAGNITUDES) -> list[Worst]:
                 expected = [sign * e for sign, e in zip(reflection, expected, strict=True)]
             else:
                 wide = x.astype(np.float64)
-                expected = [np.broadcast_to(e, x.shape) * 1.0 for e in case.reference(wide)]
+                expected = [e if np.ndim(e) else np.full(x.shape, e) for e in case.reference(wide)]
             results = case.run(x)
             rows = 1 if np.isnan(expected[0]).all() else len(results)  # no value, so no slope
             with np.errstate(all="ignore"):
                 if all(map(_is_harmless, results[:rows], expected, worsts, sensitive)):
                     continue
+            if case.name == "sin" and _waves_are_harmless(x, results, expected, worsts):
+                continue
             found = Judge(case, [x]).worst(results)
             worsts = [max(pair) for pair in zip(worsts, found, strict=True)]
     return worsts

@@ -28,7 +28,9 @@ def _find(name: str, *modules):
 
 def torch_function(case: Case):
     """The namesake, taking the case's arguments by position; None if there is none."""
-    if case.name in ("select", "glu", "detach") or case.options.get("approximate") == "sigmoid":
+    is_unlike = case.name in ("select", "glu", "detach", "floor_divide")  # or has no derivative
+    is_unlike |= "min_log" in case.arguments
+    if is_unlike or case.options.get("approximate") == "sigmoid":
         return None
     special = {
         "prelu": lambda x, weight: functional.prelu(x[None], weight)[0],
@@ -67,12 +69,12 @@ def _run_jax(function, args: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def measure_peers(case: Case, args: list[np.ndarray]) -> dict[str, list[Worst]]:
-    """Subnormal inputs are left out: JAX reads them as zero, which would hide all else."""
+    """Left out: subnormal inputs, which JAX reads as zero, and kinks, where conventions differ."""
     if case.options.keys() - {"approximate"} or torch_function(case) is None:
         return {}
     tiny = np.finfo(args[0].dtype).tiny
-    is_normal = np.all([(arg == 0) | (abs(arg) >= tiny) for arg in args], axis=0)
-    args = [arg[is_normal] for arg in args]
+    is_fair = np.all([(abs(arg) >= tiny) & (abs(arg) != 3) for arg in args], axis=0)
+    args = [arg[is_fair] for arg in args]
     judge = Judge(case, args)
     peers = {"PyTorch": (run_torch, torch_function(case)), "JAX": (_run_jax, _jax_function(case))}
     return {name: judge.worst(run(op, args)) for name, (run, op) in peers.items() if op}

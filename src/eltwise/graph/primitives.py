@@ -177,13 +177,13 @@ def _angle_partials(a: Symbol, b: Symbol) -> list[Value]:
 # Building blocks of activations. They are within the activation bound, which grows with the
 # function's sensitivity to its argument, and so need less work than the functions above.
 expm1_minus_x = Primitive("expm1_minus_x", lambda x, y: [expm1(x)])
-sech_squared = Primitive("sech_squared", lambda x, y: [-2 * y * tanh(x)])
+sech_squared: Primitive = Primitive("sech_squared", lambda x, y: [-2 * y * tanh(x)])
 # log(1 + exp(-|x|)), by which softplus exceeds relu.
 softplus_excess = Primitive(
     "softplus_excess", lambda x, y: [where(x < 0, sigmoid(x), -sigmoid_complement(x))]
 )
 mish = Primitive("mish", lambda x, y: [mish_slope(x)])
-mish_slope = Primitive("mish_slope", lambda x, y: [_mish_curvature(x)])
+mish_slope: Primitive = Primitive("mish_slope", lambda x, y: [_mish_curvature(x)])
 tanhshrink = Primitive("tanhshrink", lambda x, y: [tanh(x) * tanh(x)])
 gaussian: Primitive = Primitive("gaussian", lambda x, y: [-2 * bounded(x, 40) * y])  # exp(-x²)
 bell = Primitive("bell", lambda x, y: [-bounded(x, 40) * y])  # exp(-x²/2)
