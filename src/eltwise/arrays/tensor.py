@@ -34,7 +34,7 @@ _INTERCEPTIONS: tuple[Callable[[], object], ...] = (
     torch._C._len_torch_dispatch_stack,
     torch._C._is_tracing,
 )
-_forward_mode_level = partial(vars(forward_ad).get, "_current_level")
+_forward_mode_level: Callable[[], Any] = partial(vars(forward_ad).get, "_current_level")
 
 
 def is_intercepted() -> bool:

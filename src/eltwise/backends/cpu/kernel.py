@@ -18,7 +18,7 @@ from eltwise.backends.cpu.spec import (
     number_slots,
     read_parameters,
 )
-from eltwise.backends.cpu.sweep import Cursor, Operands, Sweep
+from eltwise.backends.cpu.sweep import Cursor, Hints, Operands, Sweep
 from eltwise.backends.cpu.target import Target
 from eltwise.backends.cpu.vectors import Vectors
 from eltwise.backends.lower import as_stored, expand, with_machine_types
@@ -30,7 +30,7 @@ _TOTALS = array(View(-1), FLOAT64)
 
 def totals_per_tile(sums: int) -> int:
     """How many totals a tile may hold for each summed output, so that they all stay in cache."""
-    return max(min(2048, 8192 // sums), 64)
+    return max(min(2048, 8192 // sums // 64 * 64), 64)
 
 
 def kernel_source(spec: KernelSpec, target: Target) -> str:
@@ -51,11 +51,11 @@ class _Kernel:
         self._numbers = {slot: self._slots.at(place).load("double") for slot, place in places}
 
     def emit(self) -> None:
-        streaming = self._parameters.streaming.ne(0) if self._target.is_x86 else None
+        hints = Hints(self._parameters.prefetching.ne(0), self._parameters.streaming.ne(0))
         with self._function.range(self._first, self._last) as task:
-            self._tile(self._coordinates(task), streaming)
-        if streaming is not None:
-            with self._function.when(streaming):
+            self._tile(self._coordinates(task), hints)
+        if self._target.is_x86:  # whose streamed stores are not ordered with later ones
+            with self._function.when(hints.streaming):
                 self._function.call("llvm.x86.sse.sfence", "void")
 
     def _coordinates(self, task: Value) -> list[Value]:
@@ -65,7 +65,7 @@ class _Kernel:
             task //= count
         return [task, *reversed(coordinates)]
 
-    def _tile(self, coordinates: Sequence[Value], streaming: Value | None) -> None:
+    def _tile(self, coordinates: Sequence[Value], hints: Hints) -> None:
         spec, parameters = self._spec, self._parameters
         sizes = zip(parameters.extents, parameters.tile, coordinates, strict=True)
         extents = [(extent - tile * coordinate).min(tile) for extent, tile, coordinate in sizes]
@@ -82,10 +82,10 @@ class _Kernel:
                 sums.append((value, totals))
                 finishes.append(partial(self._store_totals, output, old, totals, cursor, extents))
             else:
-                loads.append((old, cursor))
+                loads += [(old, cursor)] if output.keep else []
                 stores.append((as_stored(value, old.dtype, output.keep, old), cursor))
         sweep = Sweep(
-            self._vectors, extents, self._numbers, packs_rows=spec.packs_rows, streaming=streaming
+            self._vectors, extents, self._numbers, packs_rows=spec.packs_rows, hints=hints
         )
         sweep.emit(Operands(loads, self._expanded(stores), self._expanded(sums)))
         for finish in finishes:
@@ -109,9 +109,11 @@ class _Kernel:
     def _zeroed_totals(self, output: Output, extents: Sequence[Value]) -> Cursor:
         function, moves = self._function, output.pattern.moves
         capacity = totals_per_tile(sum(item.summed for item in self._spec.outputs))
-        at = function.allocate(f"[{capacity if any(moves) else self._vectors.lanes} x double]")
+        lanes = self._vectors.lanes
+        at = function.allocate(f"[{(capacity if any(moves) else 0) + lanes} x double]")
         strides, size = [], function.word(FLOAT64.size)
-        for extent, kept in zip(reversed(extents), reversed(moves), strict=True):
+        padded = [*extents[:-1], (extents[-1] + (lanes - 1)) & -lanes]
+        for extent, kept in zip(reversed(padded), reversed(moves), strict=True):
             strides.append(size)
             size = size * extent if kept else size
         with function.range(0, size, self._vectors.lanes * FLOAT64.size) as offset:

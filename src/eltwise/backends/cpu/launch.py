@@ -33,6 +33,8 @@ _WORTH_RELEASING_THE_GIL = 2_000
 _BETWEEN_SIGNAL_CHECKS = 20_000_000
 # Beyond the last-level cache, stores that bypass it are faster; within it they are much slower.
 _STREAMING_BYTES = 32 << 20
+# The hardware's own prefetching falls behind on several streams that are far from the core.
+_PREFETCHING_BYTES = 14 << 20
 
 
 class Launch(NamedTuple):
@@ -58,14 +60,14 @@ class Launch(NamedTuple):
             + 64,
             releases_gil=int(self.nanoseconds > _WORTH_RELEASING_THE_GIL),
         )
-        rereads = any(write.keep for write in nest.writes if not nest.is_summed(write))
-        streaming = nest.bytes_moved() > _STREAMING_BYTES and not rereads
+        traffic = nest.bytes_moved()
+        hints = int(traffic > _PREFETCHING_BYTES), int(traffic > _STREAMING_BYTES)
         walks = [
             Walk(place(access.slot), access.offset, access.strides, steps)
             for access, steps in zip(nest.accesses, self.steps, strict=True)
         ]
         numbers = [place(slot) for slot in number_slots(self.spec.roots)]
-        parameters = Parameters(int(streaming), nest.extents, self.tile, counts, walks, numbers)
+        parameters = Parameters(*hints, nest.extents, self.tile, counts, walks, numbers)
         return [*header, *write_parameters(parameters)]
 
 

@@ -57,6 +57,11 @@ class Memory:
                 start = at + (1 - lanes) * pattern.dtype.size
                 run = self._load_run(start, vectors.type(element), mask and self._reversed(mask))
                 raw = self._reversed(run)
+            case Lanes.ALTERNATE if mask is None:  # two runs that overlap, so as to end on the last
+                starts = (at, at + (lanes - 1) * pattern.dtype.size)
+                low, high = (self._load_run(start, vectors.type(element), None) for start in starts)
+                picks = [2 * lane + (2 * lane >= lanes) for lane in range(lanes)]
+                raw = vectors.shuffle(low, picks, high.text)
             case Lanes.ALTERNATE:
                 run = self._load_run(
                     at, f"<{2 * lanes} x {element}>", self._spread(mask or self._all)
@@ -106,6 +111,11 @@ class Memory:
         """Store a whole, dense, aligned vector without pulling its cache line in first."""
         alignment = self._vectors.lanes * pattern.dtype.size
         at.store(self._raw(value, pattern), f", align {alignment}, !nontemporal !{{i32 1}}")
+
+    def prefetch(self, at: Value) -> None:
+        """Only a hint, so any address will do."""
+        read, keep_close, data = (Value(self._function, "i32", text) for text in "031")
+        self._function.call("llvm.prefetch.p0", "void", at, read, keep_close, data)
 
     @property
     def _alignment(self) -> Value:

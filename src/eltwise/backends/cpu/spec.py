@@ -77,6 +77,7 @@ class Walk(NamedTuple, Generic[Word]):
 class Parameters(NamedTuple, Generic[Word]):
     """A kernel's run-time description: integers on the way in, IR values inside."""
 
+    prefetching: Word
     streaming: Word  # whether to store past the cache
     extents: Sequence[Word]
     tile: Sequence[Word]
@@ -86,8 +87,8 @@ class Parameters(NamedTuple, Generic[Word]):
 
 
 def write_parameters(parameters: Parameters[int]) -> list[int]:
-    streaming, extents, tile, tile_counts, walks, numbers = parameters
-    words = [streaming, *extents, *tile, *tile_counts]
+    prefetching, streaming, extents, tile, tile_counts, walks, numbers = parameters
+    words = [prefetching, streaming, *extents, *tile, *tile_counts]
     for slot, offset, strides, steps in walks:
         words += (slot, offset, *strides, *steps)
     return [*words, *numbers]
@@ -98,6 +99,7 @@ def read_parameters(spec: KernelSpec, words: Iterator[Word]) -> Parameters[Word]
         return list(islice(words, count))
 
     return Parameters(
+        next(words),
         next(words),
         take(),
         take(),

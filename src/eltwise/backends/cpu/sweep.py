@@ -16,6 +16,7 @@ from eltwise.graph.dtypes import FLOAT64
 from eltwise.graph.node import Node, topological
 
 _BEFORE_LOOPS = -1
+_PREFETCH_DISTANCE = 4096
 
 
 class Cursor(NamedTuple):
@@ -44,6 +45,13 @@ class Operands(NamedTuple):
         )
 
 
+class Hints(NamedTuple):
+    """Conditions, known at run time, for how to treat the caches."""
+
+    prefetching: Value
+    streaming: Value
+
+
 class Sweep:
     def __init__(
         self,
@@ -52,13 +60,13 @@ class Sweep:
         numbers: Mapping[int, Value],
         *,
         packs_rows: bool = False,
-        streaming: Value | None = None,
+        hints: Hints | None = None,
     ) -> None:
         self._vectors = vectors
         self._function = vectors.function
         self._extents = extents
         self._numbers = numbers
-        self._streaming = streaming
+        self._hints = hints
         self._packs_rows = packs_rows
         self._memory = Memory(vectors, extents[-1] if packs_rows else None)
         self._axis = len(extents) - 1 - packs_rows  # the one that the vector loop runs along
@@ -85,7 +93,7 @@ class Sweep:
         for _, cursor in (*operands.loads, *operands.stores):
             if cursor.pattern.lanes in (Lanes.STRIDED, Lanes.EACH_COLUMN):
                 work += 3 * self._vectors.lanes
-        return 4 if work <= 64 else 2 if work <= 300 else 1
+        return 4 if work <= 200 else 2 if work <= 500 else 1
 
     def _descend(self, axis: int, operands: Operands) -> None:
         for item, (value,) in self._evaluate(axis - 1, [operands], None).items():
@@ -172,7 +180,10 @@ class Sweep:
             return 0
         lanes = self._vectors.lanes
         head = ((at.cast("ptrtoint", "i64") * -1) // pattern.dtype.size) & (lanes - 1)
-        return (self._extents[self._axis] >= 32 * lanes).select(head, 0)
+        is_worth_it = self._extents[self._axis] >= 32 * lanes
+        if operands.sums:  # whose totals it would put out of line
+            is_worth_it &= self._hints.streaming if self._hints else 0
+        return is_worth_it.select(head, 0)
 
     def _body(
         self,
@@ -182,6 +193,7 @@ class Sweep:
     ) -> None:
         """Every load comes before every store, so an output may be one of the inputs."""
         vectors = self._vectors
+        self._prefetch(copies)
         values = self._evaluate(self._axis, copies, active)
         for position, (item, _) in enumerate(copies[0].stores):
             cursors = [operands.stores[position][1] for operands in copies]
@@ -193,9 +205,24 @@ class Sweep:
                     updated = vectors.add(total.value, value)
                     total.value = active.mask.select(updated, total.value) if active else updated
                 else:
+                    # Totals have room for whole vectors, and a masked store is slow to load back.
                     cursor = copies[copy].sums[position][1]
-                    updated = vectors.add(self._load(cursor, active), vectors.widen(value))
-                    self._store(cursor, active, updated)
+                    term = (
+                        active.mask.select(value, vectors.constant(0.0, item.dtype))
+                        if active
+                        else value
+                    )
+                    self._store(
+                        cursor, None, vectors.add(self._load(cursor, None), vectors.widen(term))
+                    )
+
+    def _prefetch(self, copies: Sequence[Operands]) -> None:
+        cursors = [cursor for operands in copies for _, cursor in operands.loads]
+        streams = [c for c in cursors if all(c.pattern.moves) and c.pattern.lanes is Lanes.DENSE]
+        if self._hints and streams:
+            with self._function.when(self._hints.prefetching):
+                for cursor in streams:
+                    self._memory.prefetch(cursor.at + _PREFETCH_DISTANCE)
 
     def _store_all(
         self, cursors: Sequence[Cursor], active: Active | None, values: Sequence[Value]
@@ -209,12 +236,12 @@ class Sweep:
 
         pattern, at, _ = cursors[0]
         size = self._vectors.lanes * pattern.dtype.size
-        if self._streaming is None or active or pattern.lanes is not Lanes.DENSE or size < 16:
+        if self._hints is None or active or pattern.lanes is not Lanes.DENSE or size < 16:
             store(False)
             return
         is_aligned = (at.cast("ptrtoint", "i64") & (size - 1)).eq(0)
         self._function.either(
-            self._streaming & is_aligned, partial(store, True), partial(store, False)
+            self._hints.streaming & is_aligned, partial(store, True), partial(store, False)
         )
 
     def _add_lanes(self, totals: Cursor, running: Sequence[Value]) -> None:

@@ -16,7 +16,9 @@ from eltwise.plan.nest import Nest
 # Also the most that a float32 register sums before it is added to a float64 total.
 _LONGEST_SUMMED_ROW = 16384
 _SHORTEST_ROW = 256
+_FEWEST_TILES = 8
 _TRANSPOSED_ROW = 64
+_MOST_LANES = 16
 # Each partial sum stands for at least this many elements, or it would cost more than it saves.
 _ELEMENTS_PER_PARTIAL = 64
 
@@ -49,7 +51,11 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
     sums = [write.access.strides for write in nest.writes if nest.is_summed(write)]
     for strides in sums:
         kept = [axis for axis, stride in enumerate(strides) if stride]
-        _shrink(tile, kept, totals_per_tile(len(sums)))
+        capacity = totals_per_tile(len(sums))
+        if strides[last]:  # a row of totals is padded to whole vectors
+            tile[kept.pop()] = row = _even_cut(tile[last], capacity)
+            capacity //= row + -row % _MOST_LANES
+        _shrink(tile, kept, capacity)
         if may_split_sums and not strides[last]:
             tile[last] = _even_cut(tile[last], _LONGEST_SUMMED_ROW)
         if may_split_sums and last and not strides[last - 1] and tile[last] < 64:  # packed rows
@@ -63,8 +69,16 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
         return None
     affordable = min(budget, nest.size // _ELEMENTS_PER_PARTIAL * FLOAT64.size * len(sums))
     affordable = max(affordable if may_split_sums else 0, _scratch(nest, tile))
+
+    def is_worth_cutting(axis: int) -> bool:
+        if axis < last:
+            return tile[axis] > 1
+        # Short runs defeat the prefetcher, so a row is cut only to give threads something to do.
+        is_scarce = math.prod(tile_counts(nest.extents, tile)) < _FEWEST_TILES
+        return tile[axis] >= 2 * _SHORTEST_ROW and is_scarce
+
     for axis in range(len(tile)):
-        while math.prod(tile) > volume and tile[axis] >= (2 * _SHORTEST_ROW if axis == last else 2):
+        while math.prod(tile) > volume and is_worth_cutting(axis):
             halved = tile.copy()
             halved[axis] = _even_cut(tile[axis], tile[axis] * 2 // 3)
             if _scratch(nest, halved) > affordable:
