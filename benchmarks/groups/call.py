@@ -5,42 +5,54 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 
 from benchmarks.cell import Call, Cell, Options, Record
 from benchmarks.group import Group
 from benchmarks.groups.builtins import backward_cell, forward_cell
-from benchmarks.groups.fused import snake
+from benchmarks.groups.fused import cells_of_size, snake
 from benchmarks.inputs import K, normal, odd_shape
-from benchmarks.interfaces import Interface
-from benchmarks.scores import Verdict, near_yardstick
+from benchmarks.interfaces import Interface, through_numpy
+from benchmarks.scores import Verdict, mean_at_least, near_yardstick
 from benchmarks.tables import comparison_table
 
-_YARDSTICK = "`np.tanh`"
+_YARDSTICK = "the host's own op"
+_TRAINING = "forward and backward"
 
 
 def cells(options: Options) -> Iterator[Cell]:
     shape = odd_shape(options, K)
 
-    def numpy_tanh(interface: Interface, rng: np.random.Generator) -> Call:
-        return partial(np.tanh, normal(rng, shape))
+    def host_op(interface: Interface, rng: np.random.Generator) -> Call:
+        x = normal(rng, shape)
+        return (
+            partial(np.tanh, x)
+            if interface is through_numpy
+            else partial(torch.relu, torch.tensor(x))
+        )
 
     names = ("tanh", "relu", "add", "gelu", "gelu tanh", "clamp", "combine")
+    training = cells_of_size(options, K) if options.interface == "pytorch" else ()
     for cell in (
         *(forward_cell(name, shape) for name in names),
         replace(forward_cell("snake", shape), name="a fused formula forward", op=snake),
         *(backward_cell(name, shape) for name in ("relu", "gelu")),
+        *(replace(cell, name=f"{cell.name}, {_TRAINING}") for cell in training),
     ):
-        yield replace(cell, yardstick=numpy_tanh)
+        yield replace(cell, yardstick=host_op)
 
 
 def verdicts(records: Sequence[Record]) -> Iterator[Verdict]:
     forward = [record for record in records if record["cell"].endswith("forward")]
-    return near_yardstick(1.5, f"{_YARDSTICK}, forward", forward)
+    yield from near_yardstick(1.5, f"{_YARDSTICK}, forward", forward)
+    if training := [record for record in records if record["cell"].endswith(_TRAINING)]:
+        yield from mean_at_least(2, training)
 
 
 GROUP = Group(
-    f"float32, about 1K elements, interleaved with {_YARDSTICK} on as many. `gelu tanh`, `clamp` "
-    "and `combine` pass settings by keyword.",
+    f"float32, about 1K elements, interleaved with {_YARDSTICK} (`np.tanh` or `torch.relu`) on as "
+    "many. `gelu tanh`, `clamp` and `combine` pass settings by keyword. Through PyTorch, the fused "
+    "formulas follow, under autograd.",
     cells,
     verdicts,
     quick=r"^(tanh|clamp) forward$",

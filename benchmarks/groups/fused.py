@@ -13,7 +13,7 @@ from torch.nn import functional
 import eltwise as ew
 from benchmarks.cell import Cell, Options, Pass, Record, Spellings
 from benchmarks.group import Group
-from benchmarks.inputs import Domain, M, Shape, arrays, normal, odd_shape
+from benchmarks.inputs import Domain, K, M, Shape, arrays, normal, odd_shape
 from benchmarks.scores import Verdict, mean_at_least, none_below
 from benchmarks.usage import PROBABILITY, SCALE, USAGE, xielu
 
@@ -74,8 +74,11 @@ def _cell(
     return Cell(name, op, draw, spellings, passes=Pass.BOTH, results=len(grads), **fields)
 
 
-def _cells_of_size(options: Options, elements: int) -> Iterator[Cell]:
-    images = batch, channels, height, width = odd_shape(options, elements, 64, 28, 28)
+def cells_of_size(options: Options, elements: int) -> Iterator[Cell]:
+    def shape_of(elements: int, usual: Shape, tiny: Shape) -> Shape:
+        return odd_shape(options, elements, *(usual if elements > K else tiny))
+
+    images = batch, channels, height, width = shape_of(elements, (64, 28, 28), (13, 5, 5))
     for order, shape, bias in (
         ("NCHW", images, (channels, 1, 1)),
         ("channels-last", (batch, height, width, channels), (channels,)),
@@ -88,7 +91,7 @@ def _cells_of_size(options: Options, elements: int) -> Iterator[Cell]:
             settings={"activation": "relu"},
         )
 
-    tokens = rows, features = odd_shape(options, elements, 1024)
+    tokens = rows, features = shape_of(elements, (1024,), (96,))
     yield _cell(
         "bias-GELU",
         bias_gelu,
@@ -105,7 +108,7 @@ def _cells_of_size(options: Options, elements: int) -> Iterator[Cell]:
         [(normal, (rows, 2 * features))],
         [tokens],
     )
-    audio = odd_shape(options, elements, 32, 4096)
+    audio = shape_of(elements, (32, 4096), (3, 112))
     yield _cell("Snake", snake, USAGE["snake"].spellings, [(normal, audio), (SCALE, (audio[1], 1))])
     yield _cell(
         "xIELU",
@@ -121,7 +124,7 @@ def _cells_of_size(options: Options, elements: int) -> Iterator[Cell]:
         ),
         [(normal, tokens)],
     )
-    state = odd_shape(options, elements // 4, 512)
+    state = shape_of(elements // 4, (512,), (48,))
     yield _cell(
         "LSTM gates",
         lstm,
@@ -140,7 +143,7 @@ def _cells_of_size(options: Options, elements: int) -> Iterator[Cell]:
 
 def cells(options: Options) -> Iterator[Cell]:
     for size, elements in SIZES.items():
-        for cell in _cells_of_size(options, elements):
+        for cell in cells_of_size(options, elements):
             yield replace(cell, name=f"{cell.name} {size}")
 
 

@@ -41,7 +41,7 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 def eager(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
     function, tensors = _viewed(cell, inputs)
     if cell.passes is Pass.BOTH:
-        yield Contender("PyTorch", _with_autograd(cell, function, tensors))
+        yield Contender("PyTorch", with_autograd(cell, function, tensors))
     else:
         call = partial(function, *tensors)
         yield Contender("PyTorch", call, writing_into(call, _buffers(expected)))
@@ -62,7 +62,7 @@ def inductor(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender
         return
 
     # Autograd lets Inductor choose what to save; two plain functions avoid autograd's overhead.
-    yield Contender("Inductor, autograd", _with_autograd(cell, _compile(function), tensors))
+    yield Contender("Inductor, autograd", with_autograd(cell, _compile(function), tensors))
 
     def gradients(*tensors: torch.Tensor) -> Tensors:
         operands, grads = cell.operands_and_grads(tensors)
@@ -114,7 +114,7 @@ def _compile_into(function: Callable[..., Any]) -> Callable[..., Any]:
     return _compile(into)
 
 
-def _with_autograd(cell: Cell, function: Callable[..., Any], tensors: Tensors) -> Call:
+def with_autograd(cell: Cell, function: Callable[..., Any], tensors: Tensors) -> Call:
     operands, grads = cell.operands_and_grads([tensor.detach() for tensor in tensors])
     leaves = [operand.requires_grad_() for operand in cell.wanted(operands)]
 

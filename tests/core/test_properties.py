@@ -14,6 +14,8 @@ from eltwise.graph.primitives import PRIMITIVES
 
 SEEDS = range(int(os.environ.get("ELTWISE_TEST_SEEDS", "120")))
 TYPES = [np.float64, np.float32, np.float32, np.float16, ml_dtypes.bfloat16, ">f4", np.int8, bool]
+UNARY = """sin cos tanh erf erfc atan asinh sigmoid silu gelu mish elu selu softplus softsign
+    logsigmoid tanhshrink relu leaky_relu hardswish hardtanh abs"""
 EXTENTS = [1, 2, 3, 5, 7, 16, 17, 33, 64, 130]
 
 
@@ -25,11 +27,7 @@ def library(namespace):
 # Each takes the library and two values, and keeps results near 1, so that errors stay comparable.
 # Thresholds are exact in every type, since they are rounded to that of the value that they meet.
 STEPS = [
-    *(
-        lambda f, a, b, name=name: f(name)(a)
-        for name in "sin cos tanh erf erfc atan asinh sigmoid silu gelu mish elu selu softplus "
-        "softsign logsigmoid tanhshrink relu leaky_relu hardswish hardtanh abs".split()
-    ),
+    *(lambda f, a, b, name=name: f(name)(a) for name in UNARY.split()),
     lambda f, a, b: a + b,
     lambda f, a, b: a - 0.5 * b,
     lambda f, a, b: a * f("tanh")(b),
@@ -39,7 +37,7 @@ STEPS = [
     lambda f, a, b: f("log")(1 + a**2),
     lambda f, a, b: f("log1p")(f("sigmoid")(a)),
     lambda f, a, b: f("sqrt")(2 + f("cos")(a)),
-    lambda f, a, b: f("pow")(1.5 + f("sin")(a), f("tanh")(b)),
+    lambda f, a, b: f("pow")(1.5 + f("sin")(a), f("sigmoid")(b) - 0.3),
     lambda f, a, b: f("hypot")(a, 2 + f("sin")(b)),
     lambda f, a, b: f("atan2")(a, 2 + f("sin")(b)),
     lambda f, a, b: f("logaddexp")(a, b),
