@@ -53,7 +53,6 @@ def gpt_oss():
     config = hf.GptOssConfig(
         **_DECODER, head_dim=16, num_local_experts=2, num_experts_per_tok=2, sliding_window=16
     )
-    config._experts_implementation = "batched_mm"  # the default loops over data-dependent counts
     return hf.GptOssForCausalLM(config), tokens(2, 16)
 
 

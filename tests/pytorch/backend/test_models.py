@@ -23,8 +23,8 @@ EXPECTED = {
     arch.dac: {"add reciprocal mul sin pow mul add": 16},
     arch.gpt2: {GELU: 2},
     arch.llama: {"silu mul": 2, "add rsqrt mul to mul": 5, "mul mul add": 4},
-    arch.gpt_oss: {"add_ slice slice clamp clamp mul sigmoid mul add mul": 2},
-    arch.apertus: {"add gt mul mul mul add min expm1 sub mul mul add where": 2},
+    arch.gpt_oss: {"slice slice clamp clamp mul sigmoid mul add mul": 2},
+    arch.apertus: {"softplus softplus add gt mul mul mul add min expm1 sub mul mul add where": 2},
     arch.convnext: {"gelu": 2},
 }
 

@@ -1,5 +1,7 @@
 """What joins a region, and what the backend declines."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -157,6 +159,15 @@ def test_other_tensors_are_left_to_eager(x, reason):
     torch.testing.assert_close(y, x * 3 + 1)
     assert report.fused == []
     assert reason in reasons(report, "mul")
+
+
+def test_arithmetic_that_is_truncated_to_an_index_keeps_eagers_rounding():
+    def bucket(distance):
+        return ((distance / 8).log() / math.log(16) * 8).long()
+
+    report = compare(bucket, torch.arange(8.0, 200), options=EVERYTHING)
+    assert report.fused == []
+    assert "integer" in reasons(report, "log")
 
 
 def test_a_subclass_keeps_its_own_operations():

@@ -21,6 +21,8 @@ _NOT_ELEMENT_WISE = "it is not element-wise, or has no kernel"
 # These trace, but their point is the result's memory or history, which a formula does not have.
 _LEFT_ALONE = ("clone", "contiguous", "detach")
 
+_CASTS = ("to", "type", "type_as", "long", "int", "short", "char", "byte")
+
 
 class Growth:
     """`alone` has each node that can be fused, as a region of its own; `refused`, why not."""
@@ -35,6 +37,7 @@ class Growth:
             has_effect = survey.contents[node] or node in survey.writes or node in survey.barriers
             if is_call(node) and has_effect and not is_item(node):
                 self._examine(node)
+        self._refuse_index_arithmetic()
 
     def _examine(self, node: Node) -> None:
         survey = self._survey
@@ -44,11 +47,7 @@ class Growth:
         alone = Region([node], survey, self._forecasts)
         if alone.forecast is None:
             self.refused[node] = _NOT_ELEMENT_WISE
-        elif any(
-            spec.layout.dtype.kind in ("int", "uint")
-            for item in (node, *alone.inputs)
-            for spec in survey.specs[item]
-        ):
+        elif any(map(self._is_integer, (node, *alone.inputs))):
             self.refused[node] = "it works on integers"
         elif not alone.matches_types_and_shapes():
             self.refused[node] = "PyTorch gives its result another type or shape"
@@ -66,6 +65,19 @@ class Growth:
             return None
         return _NOT_ELEMENT_WISE
 
+    def _is_integer(self, node: Node) -> bool:
+        return any(spec.layout.dtype.kind in ("int", "uint") for spec in self._survey.specs[node])
+
+    def _refuse_index_arithmetic(self) -> None:
+        """In T5's `(log(n / 8) / log(16) * 8).long()`, a last bit chooses the position bucket."""
+        casts = [node for node in self._survey.nodes if is_call(node) and name_of(node) in _CASTS]
+        waiting = [node.all_input_nodes for node in filter(self._is_integer, casts)]
+        while waiting:
+            for node in waiting.pop():
+                if self.alone.pop(node, None):
+                    self.refused[node] = "its rounding could change an integer made from it"
+                    waiting.append(node.all_input_nodes)
+
     def can_be_root(self, node: Node) -> bool:
         is_free = node in self.alone and node not in self.fused and bool(node.users)
         return is_free and torch.is_tensor(example(node)) and not self._survey.is_alias(node)
@@ -74,12 +86,13 @@ class Growth:
         """Ever larger regions that end at the root."""
         survey = self._survey
         members, needed = [root], set(operands_of(root))
+        barriers = [survey.position[node] for node in survey.barriers]
+        fence = max((place for place in barriers if place < survey.position[root]), default=-1)
         yield self.alone[root]
-        for node in reversed(survey.nodes[: survey.position[root]]):
-            if not needed or node in survey.barriers or len(members) >= _MOST_MEMBERS:
+        while needed and len(members) < _MOST_MEMBERS:
+            node = max(needed, key=survey.position.__getitem__)  # whose users are all decided
+            if survey.position[node] <= fence:
                 return
-            if node not in needed:
-                continue
             group = self._group(node)
             needed -= set(group)
             if self._can_join(group, members):

@@ -1,7 +1,8 @@
 """Recognises `chunk`, `split` and slices that cut an axis into equal pieces."""
 
 import operator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -16,7 +17,8 @@ from eltwise.ops.views import split
 _MOST_PARTS = 8
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True)
+class Cut:
     """Called on a traced value, it gives one piece, or without a `piece` all of them."""
 
     axis: int

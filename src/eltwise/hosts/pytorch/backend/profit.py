@@ -17,8 +17,8 @@ from eltwise.hosts.pytorch.backend.survey import Contents
 
 # Times are in microseconds.
 _BYTES_PER_MICROSECOND = 40_000
-_EAGER_CALL, _EAGER_BACKWARD_CALL = 1.5, 3.0
-_FUSED_CALL, _FUSED_BACKWARD_CALL = 2.0, 10.5
+_EAGER_CALL, _EAGER_BACKWARD_CALL = 2.5, 4.5
+_FUSED_CALL, _FUSED_BACKWARD_CALL = 3.0, 12.0
 _EAGER_FUNCTION, _FUSED_FUNCTION = 2e-4, 0.7e-4  # for each element of an exp, a sin, ...
 _MARGIN = 1.15
 _WORTH_OF_A_SAVED_BYTE = 2 / _BYTES_PER_MICROSECOND
@@ -28,7 +28,14 @@ _CHEAP_PRIMITIVES = {
     *("integer_power", "maximum", "minimum", "floor", "ceil", "trunc", "rint"),
     *("lt", "le", "eq", "ne", "where", "and", "or", "xor", "not"),
 }
-_PASS_GRADIENTS_ON = ("add", "add_", "iadd")
+# How many arrays eager's backward reads and writes for each gradient. Other operations take one
+# pass over the gradient, their result and what they saved. PyTorch is slow at making masks.
+_EAGER_BACKWARD_ARRAYS = {
+    **dict.fromkeys(("add", "iadd"), 0),
+    **dict.fromkeys(("div", "truediv", "itruediv", "pow", "square", "reciprocal", "rsqrt"), 6),
+    **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max", "where", "masked_fill"), 10),
+    **dict.fromkeys(("max", "min", "maximum", "minimum"), 10),
+}
 
 
 class Profit(NamedTuple):
@@ -104,15 +111,11 @@ def _eager_time(alone: Region) -> float:
     forward = _EAGER_CALL + arithmetic + result + _traffic(alone, alone.inputs)
     if not alone.wanted:
         return forward
-    # Each gradient takes a pass of its own, and another if it is then summed.
-    passes = 0 if name_of(node) in _PASS_GRADIENTS_ON else 3 if _is_nonlinear(alone) else 2
+    usual = 3 if alone.saved(_forecast(alone)) else 2
+    arrays = _EAGER_BACKWARD_ARRAYS.get(name_of(node).rstrip("_"), usual)
     summed = sum(_traffic(alone, [item]) < result for item in alone.wanted)
-    backward = arithmetic + (passes * len(alone.wanted) + summed) * result
+    backward = arithmetic + (arrays * len(alone.wanted) + summed) * result
     return forward + _EAGER_BACKWARD_CALL + backward
-
-
-def _is_nonlinear(alone: Region) -> bool:
-    return bool(alone.saved(_forecast(alone)))
 
 
 def _bytes_freed(region: Region) -> int:
