@@ -46,9 +46,8 @@ class Op(Wrapper):
         function: Callable[..., Any],
         name: str,
         static: Sequence[str] = (),
-        check: Callable[..., None] | None = None,
     ) -> None:
-        self.formula = Formula(function, name, static, check)
+        self.formula = Formula(function, name, static)
         self.label = f"op{next(_serials)}"
         Op.by_label[self.label] = self
         self.__name__ = name
@@ -134,7 +133,7 @@ class Op(Wrapper):
 
     def __getstate__(self) -> tuple[Any, ...]:
         formula = self.formula
-        return formula.function, formula.name, formula.static, formula.check
+        return formula.function, formula.name, formula.static
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Op.__init__(self, *state)
@@ -163,7 +162,7 @@ def fuse(
     names = (static,) if isinstance(static, str) else tuple(static)
     if isinstance(function, Op):
         formula = function.formula
-        return Op(formula.function, formula.name, (*formula.static, *names), formula.check)
+        return Op(formula.function, formula.name, (*formula.static, *names))
     return Op(function, getattr(function, "__name__", type(function).__name__), names)
 
 
@@ -189,9 +188,7 @@ def grad(op: Callable[..., Any], wrt: str | None = None) -> Op:
     name = names[0] if wrt is None and names else wrt
     if name is None or name not in names:
         raise ArgumentError(f"grad: {formula.name} has no argument {wrt!r}. Choose among {names}.")
-    return Op(
-        _Derivative(source, name), f"grad({formula.name}, {name})", formula.static, formula.check
-    )
+    return Op(_Derivative(source, name), f"grad({formula.name}, {name})", formula.static)
 
 
 class _ParsedFormula(TextFormula):

@@ -28,7 +28,9 @@ def in_place(x, y):
     "formula",
     [
         lambda x, y: np.where((x > 0) & ~(y > 1), np.log1p(np.abs(x)), np.expm1(y)),
-        lambda x, y: np.clip(x, -1, 0.5) + y.clip(max=0) + np.maximum(x, y) - np.fmin(x, 0),
+        lambda x, y: (
+            np.clip(x, -1, 0.5) + y.clip(max=0) + x.clip(1, 0) + np.maximum(x, y) - np.fmin(x, 0)
+        ),
         lambda x, y: 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
         lambda x, y: np.arctan2(x, y) * np.hypot(x, y) + np.power(2, x) + np.sign(y),
         lambda x, y: x % 0.7 + y // 0.3 + np.round(x, 1) + np.floor(y),

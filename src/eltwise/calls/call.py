@@ -52,6 +52,7 @@ class Request(NamedTuple):
 
 class Call:
     def __init__(self, formula: Formula, request: Request) -> None:
+        self.name = formula.name
         self.library = request.library
         self.operands: list[Operand] = []
         self.names: dict[int, str] = {}

@@ -84,18 +84,12 @@ class Dispatcher:
         formula.derived += [self._table, self._key_objects]
         self.native: entry.Dispatch = self._load_native
         self.call: entry.Dispatch = self._with_statics if self._statics else self.native
-        if formula.check:
-            inner, check = self._with_statics, formula.check
-            self.call = lambda a, k: (
-                is_tracing() or check(*a[len(direction.leading) :], **k),
-                inner(a, k),
-            )[1]
 
     def _load_native(self, args: Args, kwargs: Kwargs) -> Any:
         if is_tracing():
             return self._inline(args, kwargs)
         self.native = entry.dispatch(self._table, self._on_miss, self.formula.guards)
-        if not self._statics and not self.formula.check:
+        if not self._statics:
             self.call = self.native
         return self.native(args, kwargs)
 

@@ -60,7 +60,8 @@ def compile_call(call: Call, given: int) -> Executable:
         return int(number.attr) if is_given else call.add(Operand(value=number.attr), "limit")
 
     orders = [
-        (slot_of(lower), slot_of(upper), complaint) for lower, upper, complaint in call.orders
+        (slot_of(lower), slot_of(upper), f"{call.name}: {complaint}")
+        for lower, upper, complaint in call.orders
     ]
     constants = [item for item in call.operands if item.position is None and item.layout is None]
     own = [*(item.slot for item in constants), *call.allocated]

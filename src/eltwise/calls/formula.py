@@ -22,19 +22,15 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 class Formula:
-    """`check` sees the arguments of every call, for limits on numbers that a trace cannot see."""
-
     def __init__(
         self,
         function: Callable[..., Any],
         name: str,
         static: Sequence[str] = (),
-        check: Callable[..., None] | None = None,
     ) -> None:
         self.function = function
         self.name = name
         self.static = tuple(dict.fromkeys(static))
-        self.check = check
         try:
             self.signature = inspect.signature(function)
         except (TypeError, ValueError):
@@ -92,8 +88,6 @@ class Formula:
         """Record this formula as part of the one that is being traced."""
         with self.naming_errors():
             bound = self.bind(args, kwargs)
-            if self.check:
-                self.check(*args, **kwargs)
             return self._run(bound)
 
     def _run(self, bound: inspect.BoundArguments) -> Any:

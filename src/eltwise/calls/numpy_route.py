@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from eltwise.arrays.ndarray import NUMPY
 from eltwise.calls.array_likes import Conversion
 from eltwise.calls.call import Request
 from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs, is_same_call
-from eltwise.calls.formula import is_number, leaves_of, map_leaves
+from eltwise.calls.formula import map_leaves
 from eltwise.calls.gradients import Gradients
 from eltwise.locking import COMPILE_LOCK
 
@@ -22,26 +20,21 @@ class NumPyRoute:
         with dispatcher.formula.naming_errors():
             plain = dispatcher.each_leaf(conversion.plain, args, kwargs)
         is_forward = dispatcher.direction is FORWARD
-        if (
-            is_forward
-            and not conversion.has_arrays
-            and any(map(is_number, leaves_of((args, kwargs))))
-        ):
-            return _on_scalars(dispatcher, conversion, *plain)
-        if is_same_call(plain, (args, kwargs)):
+        is_plain = is_same_call(plain, (args, kwargs))
+        if is_forward and not conversion.has_arrays:  # scalars in, scalars out
+            # Kept under a key that the native entry never makes, so that it always comes here.
+            own_key = key + b"scalars" if key and is_plain else None
+            results = (
+                dispatcher.run(NUMPY, own_key, *plain)
+                if not conversion.has_scalars
+                else dispatcher.native(*plain)
+            )
+            return map_leaves(lambda result: result[()], results)
+        if is_plain:
             return dispatcher.run(NUMPY, key, args, kwargs)
         if not conversion.has_subclasses:
             return dispatcher.native(*plain)
         return (_forward if is_forward else _backward)(dispatcher, conversion, *plain)
-
-
-def _on_scalars(dispatcher: Dispatcher, conversion: Conversion, args: Args, kwargs: Kwargs) -> Any:
-    """Scalars in, scalars out. Python's numbers alone are computed as float64."""
-    if not conversion.has_scalars:
-        args, kwargs = dispatcher.each_leaf(
-            lambda _, value: np.array(float(value)) if is_number(value) else value, args, kwargs
-        )
-    return map_leaves(lambda result: result[()], dispatcher.native(args, kwargs))
 
 
 def _forward(dispatcher: Dispatcher, conversion: Conversion, args: Args, kwargs: Kwargs) -> Any:

@@ -15,8 +15,6 @@ from eltwise.graph.dtypes import BOOL, NUMBER, DType, promote, stored_type
 from eltwise.graph.node import Node, constant
 from eltwise.graph.simplify import simplified
 
-Value: TypeAlias = "Symbol | float"
-
 # What `np.<name>` means on a traced value. The catalogue fills this in.
 NUMPY_NAMES: dict[str, Callable[..., Any]] = {}
 
@@ -289,6 +287,9 @@ class Symbol:
                 "A formula sees one element at a time. Compute that outside and pass it in.",
                 self.node if name != "node" else None,
             )
+
+
+Value: TypeAlias = Symbol | float
 
 
 class _MissingAttributeError(UntraceableError, AttributeError):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from eltwise.errors import ArgumentError
 from eltwise.graph.primitives import as_float, with_slopes
-from eltwise.graph.symbol import NUMPY_NAMES, Symbol, where
+from eltwise.graph.symbol import NUMPY_NAMES, Symbol, Value, as_node, where
 from eltwise.op import CATALOGUE, Op
 
 Choice = TypeVar("Choice")
@@ -38,7 +38,6 @@ def builtin(
     bound: Bound,
     *numpy_names: str,
     static: tuple[str, ...] = (),
-    check: Callable[..., None] | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Add a formula to the catalogue. `np.<its name>` and `np.<each other name>` trace as it.
 
@@ -47,7 +46,7 @@ def builtin(
 
     def define(function: Callable[..., Any]) -> Op:
         name = function.__name__
-        op = CATALOGUE[name] = Op(function, name, static, check)
+        op = CATALOGUE[name] = Op(function, name, static)
         BOUNDS[name] = bound
         NUMPY_NAMES.update(dict.fromkeys((name, *numpy_names), op))
         return op
@@ -62,14 +61,10 @@ def choose(setting: str, value: object, choices: Mapping[Any, Choice]) -> Choice
     return choices[value]
 
 
-def known_number(value: Any) -> float | None:
-    """The value of a number given to a call, or written in a formula; None for anything else."""
-    if type(value) in (float, int):
-        return value  # type: ignore[no-any-return]
-    if isinstance(value, Symbol):
-        return value.node.attr if value.node.op == "constant" else None
-    is_scalar = getattr(value, "shape", None) == () and getattr(value.dtype, "kind", "") in "fiu"
-    return float(value) if is_scalar else None
+def known_number(value: Value) -> float | None:
+    """The value of a number that is written in a formula; None for anything else."""
+    item = as_node(value)
+    return item.attr if item.op == "constant" else None
 
 
 def scaled(factor: Symbol, x: Symbol) -> Symbol:

@@ -1,33 +1,24 @@
 """Gated units. Each takes two arrays, or one that holds both halves along `dim`."""
 
-from collections.abc import Callable
-from typing import Any
-
 from eltwise.errors import ArgumentTypeError
 from eltwise.graph import primitives as prim
-from eltwise.graph.symbol import Symbol
-from eltwise.op import Op
+from eltwise.graph.symbol import Symbol, as_node
 from eltwise.ops.define import Bound, builtin
 from eltwise.ops.rectifiers import relu
 from eltwise.ops.selection import clamp
 from eltwise.ops.smooth import gelu, silu
 from eltwise.ops.views import split
 
-
-def _gated_unit(function: Callable[..., Symbol]) -> Op:
-    def check(*args: Any, **_: Any) -> None:
-        # PyTorch takes the axis in this place; as a factor it would be silently wrong.
-        if len(args) > 1 and type(args[1]) is int:
-            raise ArgumentTypeError(
-                f"{function.__name__}: the second argument is the other half. For an axis, write "
-                f"dim={args[1]}."
-            )
-
-    return builtin(Bound.ACTIVATION, static=("dim",), check=check)(function)
+_gated_unit = builtin(Bound.ACTIVATION, static=("dim",))
 
 
 def _halves(x: Symbol, other: Symbol | None, dim: int, interleaved: bool) -> tuple[Symbol, ...]:
-    return split(x, 2, interleaved=interleaved, axis=dim) if other is None else (x, other)
+    if other is None:
+        return split(x, 2, interleaved=interleaved, axis=dim)
+    # PyTorch takes the axis in this place, and as a factor it would be silently wrong.
+    if x.node.varies and not as_node(other).varies:
+        raise ArgumentTypeError("the second half must be an array. For an axis, write dim=.")
+    return x, other
 
 
 @_gated_unit

@@ -14,7 +14,7 @@ from eltwise.graph.symbol import (
     convert,
     where,
 )
-from eltwise.ops.selection import clamp
+from eltwise.ops.selection import clamp_like_hosts
 from eltwise.ops.views import split
 
 
@@ -26,7 +26,8 @@ def _full_like(a: Symbol, fill_value: Value, dtype: Any = None) -> Symbol:
 def _clip(
     a: Value, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:
-    return clamp(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    return clamp_like_hosts(a, low, high)
 
 
 def _select(condlist: list[Value], choicelist: list[Value], default: Value = 0) -> Value:

@@ -1,13 +1,10 @@
 """Activations made of straight or quadratic pieces. At kinks they have PyTorch's slopes."""
 
-from typing import Any
-
-from eltwise.errors import ArgumentError
 from eltwise.graph import primitives as prim
 from eltwise.graph.primitives import as_float, only_where, with_slopes
 from eltwise.graph.symbol import Symbol, Value, rounded_like, where
-from eltwise.ops.define import Bound, builtin, known_number, scaled
-from eltwise.ops.selection import require_ordered
+from eltwise.graph.trace import require_order
+from eltwise.ops.define import Bound, builtin, scaled
 from eltwise.ops.views import per_channel
 
 
@@ -47,15 +44,10 @@ def prelu(x: Symbol, weight: Symbol) -> Symbol:
     return leaky_relu(x, per_channel(weight, x))  # type: ignore[no-any-return]
 
 
-def _check_hardtanh(
-    x: Any = None, min_val: Any = -1.0, max_val: Any = 1.0, *_: Any, **__: Any
-) -> None:
-    require_ordered("hardtanh", min_val, max_val)
-
-
-@builtin(Bound.EXACT, check=_check_hardtanh)
+@builtin(Bound.EXACT)
 def hardtanh(x: Symbol, min_val: Value = -1.0, max_val: Value = 1.0) -> Symbol:
     """`x` limited to `[min_val, max_val]`. The slope at a bound is 0."""
+    require_order(min_val, max_val, "`min_val` exceeds `max_val`. Swap them.")
     low, high = rounded_like(min_val, x), rounded_like(max_val, x)
     y = prim.minimum(prim.maximum(x, low), high)
     inside = ~((y <= low) | (y >= high))
@@ -83,14 +75,10 @@ def hardshrink(x: Symbol, lambd: Value = 0.5) -> Symbol:
     return where(abs(x) <= lambd, 0, x)
 
 
-def _check_softshrink(x: Any = None, lambd: Any = None, *_: Any, **__: Any) -> None:
-    if (known_number(lambd) or 0) < 0:
-        raise ArgumentError(f"softshrink: `lambd` is {lambd}. Pass a number from 0 up.")
-
-
-@builtin(Bound.ACTIVATION, check=_check_softshrink)
+@builtin(Bound.ACTIVATION)
 def softshrink(x: Symbol, lambd: Value = 0.5) -> Symbol:
     """`x` moved towards 0 by `lambd`, but not past it. The slope at ±lambd is 0."""
+    require_order(0, lambd, "`lambd` is negative. Pass a number from 0 up.")
     return where(abs(x) <= lambd, 0, x - prim.copysign(1, x) * lambd)
 
 

@@ -7,7 +7,8 @@ from eltwise.graph import primitives as prim
 from eltwise.graph import symbol
 from eltwise.graph.primitives import as_float, only_where, with_slopes
 from eltwise.graph.symbol import Symbol, Value, rounded_like
-from eltwise.ops.define import Bound, builtin, known_number
+from eltwise.graph.trace import require_order
+from eltwise.ops.define import Bound, builtin
 
 
 @builtin(Bound.EXACT)
@@ -26,19 +27,7 @@ def select(
     return symbol.where(distance.astype(distance.dtype) < epsilon, as_float(if_true), if_false)
 
 
-def require_ordered(name: str, low: Any, high: Any) -> None:
-    lowest, highest = known_number(low), known_number(high)
-    if lowest is not None and highest is not None and lowest > highest:
-        raise ArgumentError(
-            f"{name}: the lower bound, {low}, exceeds the upper, {high}. Swap them."
-        )
-
-
-def _check_clamp(x: Any = None, min: Any = None, max: Any = None, *_: Any, **__: Any) -> None:
-    require_ordered("clamp", min, max)
-
-
-@builtin(Bound.EXACT, check=_check_clamp)
+@builtin(Bound.EXACT)
 def clamp(
     x: Symbol, min: Symbol | None = None, max: Symbol | None = None, *, grad_at_bounds: bool = True
 ) -> Symbol:
@@ -48,6 +37,8 @@ def clamp(
     """
     if min is None and max is None:
         raise ArgumentError("`min` and `max` are both None. Give at least one bound.")
+    if min is not None and max is not None:
+        require_order(min, max, "a lower bound `min` exceeds its `max`. Swap them.")
     value = as_float(x)
     tests = []
     slopes = []
@@ -63,3 +54,9 @@ def clamp(
         slopes.append((max, only_where(lowered if min is None else lowered | (max < min))))
     is_inside = tests[0] & tests[1] if len(tests) == 2 else tests[0]
     return with_slopes(value, (x, only_where(is_inside)), *slopes)
+
+
+def clamp_like_hosts(x: Value, min: Value | None = None, max: Value | None = None) -> Any:
+    """In NumPy and PyTorch crossed numbers are no error: the upper one wins."""
+    # Only plain numbers are checked, and this no longer is one.
+    return clamp(x, None if min is None else prim.shaped_like(min), max)

@@ -58,6 +58,7 @@ _OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
     "expm1_minus_x": lambda x: torch.expm1(x) - x.clamp(max=1000),
     "tanhshrink": lambda x: x - torch.tanh(x),
     "sech_squared": lambda x: 4 * torch.sigmoid(2 * x) * torch.sigmoid(-2 * x),
+    "softplus_excess": lambda x: torch.log1p(torch.exp(-x.abs())),
     "gaussian": lambda x: torch.exp(-x * x),
     "bell": lambda x: torch.exp(-0.5 * x * x),
     "normal_cdf": _normal_cdf,
