@@ -80,6 +80,23 @@ def test_bits_do_not_depend_on_layout(rng, view, dtype):
     assert_same_bits(dx, ew.gelu.backward(x.copy(), grad=x.copy())[0])
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f8"])
+@pytest.mark.parametrize("shape", [(1, 16, 16), (3, 70, 131), (1, 1500, 1100)])
+def test_operands_in_opposite_orders(rng, dtype, shape):
+    op = ew.fuse(lambda a, b, row, flag: ew.where(flag, a * b, row))
+    a, b, g, old = (rng.integers(-4, 4, shape).astype(dtype) for _ in range(4))
+    row, flag = a[0, 0], g > 0
+
+    def turned(x):
+        return x.mT.copy().mT
+
+    assert_array_equal(op(a, turned(b), row, turned(flag)), np.where(flag, a * b, row))
+    out = old.copy(), turned(old), np.zeros(shape[-1])
+    op.backward(a, turned(b), row, flag=flag, grad=g, out=out, accumulate=2)
+    assert_array_equal(out[:2], 2 * old + flag * g * np.array([b, a]))
+    assert_array_equal(out[2], (~flag * g).sum((0, 1), float))
+
+
 def test_bits_do_not_depend_on_position():
     for op in (ew.softplus, ew.gelu, ew.sin):
         x = np.full(1000, -1.1052913665771484, np.float32)
@@ -164,6 +181,9 @@ def test_no_byte_outside_an_array_is_touched():
             x, y = (guarded(3 * rows, dtype, at_end) for _ in range(2))
             for view in views:
                 ew.negative(view(x), out=view(y))
+            a, b = (guarded(19 * min(rows, 43), dtype, at_end) for _ in range(2))
+            ew.negative(a.reshape(19, -1).T, out=b.reshape(-1, 19))
+            ew.add(a.reshape(19, -1), a.reshape(19, -1), out=b.reshape(-1, 19).T)
             x, y = x.reshape(rows, 3), y.reshape(rows, 3)
             for shape in ((3,), (rows, 1)):
                 b, db = (guarded(shape[0], dtype, at_end).reshape(shape) for _ in range(2))

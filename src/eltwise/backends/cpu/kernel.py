@@ -20,6 +20,7 @@ from eltwise.backends.cpu.spec import (
 )
 from eltwise.backends.cpu.sweep import Cursor, Hints, Operands, Sweep
 from eltwise.backends.cpu.target import Target
+from eltwise.backends.cpu.transpose import sweep_in_blocks
 from eltwise.backends.cpu.vectors import Vectors
 from eltwise.backends.lower import as_stored, expand, with_machine_types
 from eltwise.graph.dtypes import FLOAT64
@@ -84,10 +85,14 @@ class _Kernel:
             else:
                 loads += [(old, cursor)] if output.keep else []
                 stores.append((as_stored(value, old.dtype, output.keep, old), cursor))
-        sweep = Sweep(
-            self._vectors, extents, self._numbers, packs_rows=spec.packs_rows, hints=hints
-        )
-        sweep.emit(Operands(loads, self._expanded(stores), self._expanded(sums)))
+        operands = Operands(loads, self._expanded(stores), self._expanded(sums))
+        sweep = partial(Sweep, self._vectors, numbers=self._numbers, packs_rows=spec.packs_rows)
+        if any(pattern.lanes is Lanes.TRANSPOSED for pattern in patterns):
+            sweep_in_blocks(
+                self._vectors, extents, operands, lambda sizes, block: sweep(sizes).emit(block)
+            )
+        else:
+            sweep(extents, hints=hints).emit(operands)
         for finish in finishes:
             finish()
 

@@ -21,6 +21,7 @@ from eltwise.backends.cpu.spec import (
     write_parameters,
 )
 from eltwise.backends.cpu.target import host
+from eltwise.backends.cpu.transpose import MOST_TRANSPOSED
 from eltwise.graph.dtypes import FLOAT64
 from eltwise.graph.node import Node, View, array, topological
 from eltwise.plan.layout import Layout, Shape, dense
@@ -123,7 +124,7 @@ def _estimate(nest: Nest) -> float:
     row = nest.extents[-1]
     vectors = nest.size // row * max(row / lanes, 0.5)
     gathered = sum(abs(access.strides[-1]) > 2 * access.dtype.size for access in nest.accesses)
-    work = _operations(tuple(write.value for write in nest.writes)) + gathered * 2 * lanes
+    work = _operations(tuple(write.value for write in nest.writes)) + gathered * lanes
     return max(vectors * work * 0.1, nest.bytes_moved() * 0.009, 1.0)
 
 
@@ -137,10 +138,13 @@ def _operations(roots: tuple[Node, ...]) -> int:
 
 def _specify(nest: Nest, tile: Shape) -> KernelSpec:
     packed = _packed_lanes(nest) if tile[-1] == nest.extents[-1] else None
+    transposed = _transposed(nest)
 
     def pattern(position: int, access: Access, summed: bool = False) -> Pattern:
         if packed and not summed:
             lanes = packed[position]
+        elif position in transposed:
+            lanes = Lanes.TRANSPOSED
         else:
             moving = [stride for stride in access.strides if stride] or [0]
             lanes = _lanes(moving[-1] if summed else access.strides[-1], access.dtype.size)
@@ -154,6 +158,20 @@ def _specify(nest: Nest, tile: Shape) -> KernelSpec:
         for n, write in enumerate(nest.writes, len(inputs))
     )
     return KernelSpec(nest.compute, len(nest.extents), packed is not None, inputs, outputs)
+
+
+def _transposed(nest: Nest) -> list[int]:
+    """The positions among the accesses of those that go through a transposing buffer."""
+    if len(nest.extents) < 2 or min(nest.extents[-2:]) < host().lanes(nest.compute):
+        return []
+    summed = [write.access for write in nest.writes if nest.is_summed(write)]
+    return [
+        position
+        for position, access in enumerate(nest.accesses)
+        if access.strides[-2] == access.dtype.size
+        and _lanes(access.strides[-1], access.dtype.size) is Lanes.STRIDED
+        and access not in summed
+    ][:MOST_TRANSPOSED]
 
 
 def _lanes(stride: int, size: int) -> Lanes:

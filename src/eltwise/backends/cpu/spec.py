@@ -23,6 +23,7 @@ class Lanes(enum.Enum):
     REVERSED = enum.auto()
     ALTERNATE = enum.auto()  # every second element
     STRIDED = enum.auto()
+    TRANSPOSED = enum.auto()  # strided, but dense along the axis before
     # When a vector holds several short rows:
     EACH_ROW = enum.auto()  # the same row over and over
     EACH_COLUMN = enum.auto()  # one element for each row, side by side

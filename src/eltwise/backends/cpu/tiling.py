@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 
 from eltwise.backends.cpu.kernel import totals_per_tile
+from eltwise.backends.cpu.transpose import BLOCK_ROWS
 from eltwise.graph.dtypes import FLOAT64
 from eltwise.plan.layout import Shape
 from eltwise.plan.nest import Nest
@@ -17,7 +18,7 @@ from eltwise.plan.nest import Nest
 _LONGEST_SUMMED_ROW = 16384
 _SHORTEST_ROW = 256
 _FEWEST_TILES = 8
-_TRANSPOSED_ROW = 64
+_TRANSPOSED_ROW = 1024
 _MOST_LANES = 16
 # Each partial sum stands for at least this many elements, or it would cost more than it saves.
 _ELEMENTS_PER_PARTIAL = 64
@@ -47,7 +48,8 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
     tile = list(nest.extents)
     last = len(tile) - 1
     if transposed:
-        tile[last] = min(tile[last], _TRANSPOSED_ROW)
+        volume = max(volume, BLOCK_ROWS * min(tile[last], _TRANSPOSED_ROW))
+        tile[last] = _even_cut(tile[last], _TRANSPOSED_ROW)
     sums = [write.access.strides for write in nest.writes if nest.is_summed(write)]
     for strides in sums:
         kept = [axis for axis, stride in enumerate(strides) if stride]
@@ -112,4 +114,5 @@ def _even_cut(extent: int, limit: int) -> int:
     if extent <= limit:
         return extent
     size = -(-extent // -(-extent // limit))
-    return size if size < _SHORTEST_ROW else min(size + -size % 64, limit)
+    grain = 64 if size >= _SHORTEST_ROW else _MOST_LANES if size > _MOST_LANES else 1
+    return min(size + -size % grain, limit)
