@@ -39,11 +39,12 @@ class Fused(torch.nn.Module):
         ]
         if unknown:
             raise ArgumentError(f"Fused: `{unknown[0]}` is not an argument of {op.formula}.")
+        if tensors := [name for name, value in settings.items() if torch.is_tensor(value)]:
+            raise ArgumentError(f"Fused: `{tensors[0]}` is a tensor. Put it in `parameters`.")
         for name, value in (parameters or {}).items():
-            is_parameter = isinstance(value, torch.nn.Parameter)  # then perhaps shared on purpose
-            setattr(
-                self, name, value if is_parameter else torch.nn.Parameter(value.detach().clone())
-            )
+            if not isinstance(value, torch.nn.Parameter):  # one that is may be shared on purpose
+                value = torch.nn.Parameter(value.detach().clone())
+            self.register_parameter(name, value)
 
     def forward(self, x: torch.Tensor, *others: Any) -> Any:
         return self.op(x, *others, **self._keywords(x))

@@ -1,5 +1,6 @@
 """`Op`, and the ways to make one: `fuse`, `grad` and `parse`."""
 
+import copy
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
@@ -141,8 +142,20 @@ class Op(Wrapper):
     def __copy__(self) -> "Op":
         return self  # like a function, an op has nothing that a copy could change
 
-    def __deepcopy__(self, memo: object) -> "Op":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Op":
+        """An op made from an object's method belongs to the object's copy, as the method would."""
+        if inspect.isfunction(self.formula.function):
+            return self
+        twin = memo[id(self)] = object.__new__(Op)
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if self.formula.positional[:1] == ["self"]:
+            raise ArgumentTypeError(
+                f"{name}: fuse cannot decorate a method. Make it a static method, or write "
+                f"self.fused = ew.fuse(self.{name}) in __init__."
+            )
 
 
 @overload

@@ -4,12 +4,16 @@ import copyreg
 import io
 import pickle
 import sys
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 
 def reduce_op(op: Any) -> str | tuple[Any, ...]:
     if _is_importable(op):
         return str(op.__qualname__)
+    if not isinstance(op.formula.function, FunctionType | partial):
+        return _by_state(op)  # so that a method stays bound to the object that is being pickled
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -17,12 +21,16 @@ def reduce_op(op: Any) -> str | tuple[Any, ...]:
 
         def reducer_override(self, value: Any) -> Any:
             if type(value) is type(op) and not _is_importable(value):
-                return copyreg.__newobj__, (type(op),), value.__getstate__()  # type: ignore[attr-defined]
+                return _by_state(value)
             return super().reducer_override(value)
 
     stream = io.BytesIO()
     Pickler(stream).dump(op)
     return pickle.loads, (stream.getvalue(),)
+
+
+def _by_state(op: Any) -> tuple[Any, ...]:
+    return copyreg.__newobj__, (type(op),), op.__getstate__()  # type: ignore[attr-defined]
 
 
 def _is_importable(op: Any) -> bool:

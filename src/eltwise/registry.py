@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -18,6 +19,12 @@ SPELLINGS: dict[object, Callable[..., Any]] = {}
 TYPE_NAMES: dict[object, str] = {}
 # (a host's array type, its value if it is just a number, or else None)
 CONSTANTS: list[tuple[type, Callable[[Any], float | None]]] = []
+
+# What a formula is traced inside, and what is checked whenever it uses a value.
+TRACE_CONTEXTS: list[Callable[[], AbstractContextManager[object]]] = []
+USE_CHECKS: list[Callable[[], None]] = []
+# Bases of classes whose methods have a derivative of their own, which a trace would not see.
+OWN_DERIVATIVES: list[type] = []
 
 _loaded: set[str] = set()
 

@@ -126,6 +126,7 @@ def test_grad_to_any_order_and_in_any_argument(rng):
     mixed = ew.grad(ew.grad(lambda x, y: x * x * y + y, "x"), "y")
     assert_array_equal(mixed(x, y), np.broadcast_to(2 * x, (4, 5)))
     assert_same_bits(ew.grad(ew.add)(x, y), np.ones((4, 5)))
+    assert ew.grad(ew.prelu, "weight")(np.ones((2, 3, 4)), np.ones(3)).shape == (2, 3, 4)
 
 
 def test_grad_inside_a_formula_holds_the_other_arguments_still():

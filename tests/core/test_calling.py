@@ -175,6 +175,7 @@ def test_a_masked_array_keeps_its_mask():
     total, doubled = ew.fuse(lambda x, b: (x + b, b * 2))(x, bias)
     assert (total.tolist(), doubled.tolist()) == ([[2, None], [None, None]], [[2], [None]])
     assert ew.reglu(x).tolist() == [[None], [0]]
+    assert ew.add(x.data, np.ma.masked).mask.all()
     out = np.ma.zeros((2, 2))
     assert ew.relu(x, out=out) is out
     assert out.tolist() == y.tolist()

@@ -21,7 +21,10 @@ def in_place(x, y):
     total = x * 1.5
     alias = total
     total += y
-    return alias * total
+    copies = +total, total.copy()
+    total *= 2
+    np.nan_to_num(total, copy=False, nan=1)
+    return alias * total + copies[0] * copies[1]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +42,7 @@ def in_place(x, y):
         lambda x, y: (x > 0) * y + np.logical_or(x > 0, y > 0).astype(x.dtype),
         lambda x, y: scipy.special.expit(x) * scipy.special.erf(y) + np.deg2rad(x),
         lambda x, y: np.split(x, 2, axis=-1)[0] * np.split(y, 2, axis=1)[1],
+        lambda x, y: x * ((x > 0) + (y > 0)) + ((x > 0) * (y > 0)) + np.finfo(x.dtype).eps * 1e15,
         in_place,
     ],
 )
@@ -152,3 +156,19 @@ def test_an_op_from_a_script_loads_in_another_program(tmp_path):
         open({path!r}, "wb").write(pickle.dumps(cube))
     """)
     assert run_python(f"import pickle; print(pickle.load(open({path!r}, 'rb'))(-2.0))") == "8.0"
+
+
+def test_a_reloaded_helper_is_followed():
+    def helper(x):
+        return x * 2
+
+    op = ew.fuse(lambda x: helper(x))
+    assert op(ONE) == 2
+    helper.__code__ = (lambda x: x * 3).__code__
+    assert op(ONE) == 3
+
+
+def test_a_method_cannot_be_decorated():
+    with pytest.raises((RuntimeError, ew.ArgumentTypeError)) as caught:
+        type("Layer", (), {"call": ew.fuse(lambda self, x: x)})
+    assert "static method" in str(caught.value.__cause__ or caught.value)

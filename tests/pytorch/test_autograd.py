@@ -192,3 +192,11 @@ def test_a_weight_for_each_channel():
     x, weight = (leaf(2, 3, 3) - 1).detach().requires_grad_(), leaf(3)
     assert_close(with_gradients(ew.prelu, x, weight), with_gradients(torch.prelu, x, weight))
     assert torch.autograd.gradgradcheck(ew.prelu, (x, weight))
+
+
+def test_rounding_an_output_does_not_change_a_gradient():
+    a, b = (torch.tensor([x], dtype=torch.bfloat16, requires_grad=True) for x in (1, 0.002))
+    _, chosen = ew.fuse(lambda a, b: (a + b, ew.where(a + b > 1, a, 0)))(a, b)
+    assert torch.autograd.grad(chosen, a)[0] == 1
+    x = torch.tensor([1e-8], requires_grad=True)
+    assert torch.autograd.grad(ew.relu(x, dtype=torch.float16), x)[0] == 1

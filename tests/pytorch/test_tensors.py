@@ -239,3 +239,39 @@ def test_results_cross_between_processes():
     ew.square(torch.ones(LARGE))
     batches = list(torch.utils.data.DataLoader(_Squares(), batch_size=None, num_workers=2))
     assert [batch.unique().item() for batch in batches] == [0, 1, 4, 9, 16, 25]
+
+
+def test_large_integers_are_told_apart():
+    i, x = torch.tensor([16777216, 1700000001]), torch.ones(2)
+    assert not ew.equal(i, i + 1).any()
+    assert_close(ew.fuse(lambda x, i: x * (i % 2))(x, i), x * (i % 2))
+
+
+def test_a_0_d_tensor_keeps_its_precision_until_it_meets_one_with_axes():
+    def formula(x, t, beta):
+        return x * (1 - beta) * 1e4, t * t
+
+    inputs = (
+        torch.ones(3, dtype=torch.float16),
+        torch.tensor(300.0),
+        torch.tensor(0.999999, dtype=torch.float64),
+    )
+    first, second = ew.fuse(formula)(*inputs)
+    assert_close(first, torch.full((3,), 0.01, dtype=torch.float16))
+    assert_close(second, torch.tensor(90000.0))
+
+
+class _Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.op = 2.0, ew.fuse(self.forward)
+
+    def forward(self, x):
+        return x * self.scale
+
+
+def test_an_op_made_from_a_method_follows_its_objects_copy():
+    model = _Scaled()
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        twin.scale = 10.0
+        assert (twin.op(1.0), model.op(1.0)) == (10, 2)

@@ -1,5 +1,6 @@
 """Formulas written for PyTorch, and ops inside PyTorch's tracers."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import eltwise as ew
@@ -161,3 +163,114 @@ def test_onnx_export(tmp_path):
     torch.onnx.export(model, (x,), tmp_path / "model.onnx", input_names=["x"], verbose=False)
     (y,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
     assert_close(torch.from_numpy(y), model(x))
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+def rounded_without_grad(x):
+    with torch.no_grad():
+        step = torch.round(x) - x
+    return x + step
+
+
+def written_through_a_piece(x):
+    y = x * 1
+    y.chunk(2)[0].mul_(10)
+    return y
+
+
+def written_through_detach(x):
+    y = x * 2
+    y.detach().clamp_(-1, 1)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (rounded_without_grad, "no_grad"),
+        (lambda x: Reversed.apply(x) * 2, "Reversed.apply, whose backward"),
+        (written_through_a_piece, "changed in place"),
+        (written_through_detach, "changed in place"),
+    ],
+)
+def test_what_would_be_traced_wrongly_is_refused_every_time(formula, message):
+    op = ew.fuse(formula)
+    for mode in (torch.no_grad, torch.enable_grad):
+        with mode(), pytest.raises(ew.TraceError, match=message):
+            op(torch.ones(4))
+
+
+def test_updates_in_place_that_nothing_else_sees_are_traced():
+    def formula(x):
+        y = x * 2
+        y.float().add_(1)
+        gate, up = y.chunk(2)
+        return F.silu(gate, inplace=True) * up
+
+    x = torch.randn(6)
+    assert_close(ew.fuse(formula)(x), formula(x))
+
+
+def test_the_settings_of_a_layer_or_a_wrapping_helper_are_followed(monkeypatch):
+    @functools.wraps(F.silu)
+    def helper(x):
+        return x * SCALE
+
+    layer, x = torch.nn.LeakyReLU(2.0), -torch.ones(1)
+    ops = ew.fuse(layer.forward), ew.fuse(lambda x: helper(x))
+    assert [op(x) for op in ops] == [-2, -2]
+    layer.negative_slope = 3.0
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert [op(x) for op in ops] == [-3, -3]
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_compiled_static_numbers_select_variants_and_others_do_not(dynamic):
+    op, x = ew.fuse(lambda x, n, k: x**n * k, static="n"), torch.rand(3)
+    compiled = torch.compile(
+        lambda *args: op(*args), fullgraph=True, backend="aot_eager", dynamic=dynamic
+    )
+    for n, k in [(2, 0.5), *((3, 0.1 * step) for step in range(12))]:
+        assert_close(compiled(x, n, k), x**n * k)
+
+
+def test_compile_with_a_size_that_depends_on_data_and_a_captured_constant():
+    scale = torch.tensor(2.0)
+    op, x, bias = ew.fuse(lambda x, b: ew.silu(x * scale + b)), leaf(9, 4), leaf(4)
+
+    def function(x, bias):
+        return op(x[x[:, 0] > 1], bias)
+
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_close(with_gradients(compiled, x, bias), with_gradients(function, x, bias))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_older_tracers_record_the_op_and_not_its_sizes_or_result():
+    def function(x):
+        return ew.glu(x) + ew.glu(x, interleaved=True)
+
+    example, x = torch.randn(4, 6), torch.randn(4, 10)
+    assert_close(torch.jit.trace(function, example)(x), function(x))
+    function(example)
+    traced = make_fx(function, pre_dispatch=True)(example)
+    assert_close(traced(-example), function(-example))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["softplus(x)", "logsigmoid(x)", "logaddexp(x, 0)", "binary_cross_entropy_with_logits(x, 0.2)"],
+)
+def test_a_smooth_op_has_no_false_kink_once_exported(text):
+    module, x = ew.nn.Fused(ew.parse(text)), torch.zeros(2, requires_grad=True)
+    exported = torch.export.export(module, (x,)).module()
+    assert_close(with_gradients(exported, x), with_gradients(module, x))

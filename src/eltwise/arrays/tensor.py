@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 from eltwise.arrays import pool
 from eltwise.arrays.cpython import capsule_entry
@@ -26,12 +27,14 @@ OWN_TYPES = {theirs: own for own, theirs in TORCH_TYPES.items()}
 # What Inductor allocates with: a third of the cost of `torch.empty_strided`.
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 _DESCRIBE_WITHOUT_SYNC = 5  # its place in version 1 of DLPackExchangeAPI
+_TYPICAL_SIZE = 5040
 _Block = tuple[torch.UntypedStorage, int]  # with the address of its C++ object
 
 # Each is false unless something stands between a call and the tensors' memory.
 _INTERCEPTIONS: tuple[Callable[[], object], ...] = (
     torch._C._are_functorch_transforms_active,
     torch._C._len_torch_dispatch_stack,
+    partial(vars(_python_dispatch).get, "_is_in_torch_dispatch_mode"),  # before dispatch too
     torch._C._is_tracing,
 )
 _forward_mode_level: Callable[[], Any] = partial(vars(forward_ad).get, "_current_level")
@@ -78,7 +81,8 @@ class _Torch:
             raise ArgumentTypeError(
                 f"`{name}` is sparse or nested. Pass its values, or a dense copy."
             )
-        return Layout(tuple(array.shape), tuple(n * dtype.size for n in array.stride()), dtype)
+        shape, strides = (tuple(map(_decidable, sizes)) for sizes in (array.shape, array.stride()))
+        return Layout(shape, tuple(stride * dtype.size for stride in strides), dtype)
 
     def is_writeable(self, array: torch.Tensor) -> bool:
         return True
@@ -128,6 +132,14 @@ class _Torch:
 
 
 TORCH: ArrayLibrary = _Torch()
+
+
+def _decidable(size: Any) -> Any:
+    """A size that depends on data, as that of `x[x > 0]` does, is planned as a typical one."""
+    if not isinstance(size, torch.SymInt) or size.node.has_hint():
+        return size
+    expression = size.node.expr
+    return int(expression.subs(dict.fromkeys(expression.free_symbols, _TYPICAL_SIZE)))
 
 
 def geometry(layout: Layout) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:

@@ -33,7 +33,7 @@ def with_machine_types(roots: Sequence[Node], compute: DType) -> tuple[Node, ...
                 return node("number", (), FLOAT64, old.attr)
             case "constant":
                 return old if old.dtype is BOOL else constant(old.attr)
-            case "convert":
+            case "convert" | "as_number":
                 return typed(args[0], machine(old))
             case "cast":
                 wide = typed(args[0], machine(old.args[0])) if old.dtype.bits == 16 else args[0]

@@ -83,7 +83,9 @@ class Conversion:
             return out
         models = self._inputs if like is None else [self.original(like)]
         if mask is not None:
-            fills = (m.fill_value for m in models if is_masked(m) and m.dtype == result.dtype)
+            fills = (
+                m.fill_value for m in models if is_masked(m) and m.ndim and m.dtype == result.dtype
+            )
             return np.ma.MaskedArray(result, mask.copy(), fill_value=next(fills, None))
         wrap = getattr(models[0], "__array_wrap__", None) if models else None
         return wrap(result, None, False) if wrap and type(models[0]) is not np.ndarray else result

@@ -1,7 +1,7 @@
 """One call, described: its operands in numbered slots, its traced outputs, and its loops."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from eltwise.arrays.library import ArrayLibrary
@@ -9,8 +9,9 @@ from eltwise.arrays.program import Template
 from eltwise.calls.formula import Formula, is_number, leaves_of, map_leaves
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.dtypes import FLOAT32, NUMBER, DType, compute_type
-from eltwise.graph.node import Node, View, array, node, number, rewrite, topological, with_args
-from eltwise.graph.symbol import Symbol, convert
+from eltwise.graph.node import Node, View, array, node, number, rewrite, with_args
+from eltwise.graph.precision import arithmetic_types
+from eltwise.graph.symbol import Symbol, as_number, convert
 from eltwise.plan.layout import Layout, Shape, dense
 from eltwise.plan.nest import Assignment, Loop
 from eltwise.plan.shapes import arrays_read, resolve_shapes
@@ -76,7 +77,9 @@ class Call:
         self._is_volatile = formula.is_volatile
 
         self.outputs, self.shapes = resolve_shapes(self.traced, self.layouts, self.names)
-        self.float_types = set(_float_types(self.traced))  # those that the compute type must hold
+        self.float_types = set(
+            arithmetic_types(self.traced)
+        )  # those that the compute type must hold
 
     def _admit(self, name: str, value: Any) -> Any:
         # What is not an operand yet is a setting or a default.
@@ -110,11 +113,15 @@ class Call:
         leaf = Symbol(self.leaf(operand))
         if operand.layout is None:
             return leaf
-        return convert(leaf, self.library.arithmetic_type(operand.layout, self._arrays))
+        dtype = self.library.arithmetic_type(operand.layout, self._arrays)
+        return as_number(leaf) if dtype is NUMBER and leaf.dtype.is_float else convert(leaf, dtype)
 
     def output_type(self, index: int) -> DType:
-        dtype = self.outputs[index].dtype
-        return self.default_float if dtype is NUMBER else dtype
+        output = self.outputs[index]
+        if output.dtype is not NUMBER:
+            return output.dtype
+        own = [self.layouts[leaf.attr.slot] for leaf in arrays_read(output) if leaf.dtype.is_float]
+        return self.library.default_float(own) if own else self.default_float
 
     def output_layout(self, index: int, dtype: DType | None = None) -> Layout:
         """How an output lies unless the caller gives a place for it: in its inputs' order."""
@@ -195,10 +202,3 @@ class Call:
         return tuple(
             item._replace(value=new) for item, new in zip(assignments, values, strict=True)
         )
-
-
-@lru_cache(maxsize=256)
-def _float_types(roots: tuple[Node, ...]) -> Iterable[DType]:
-    """The types that arithmetic is done in, which need not include that of every stored array."""
-    used = {arg for item in topological(roots) if item.op != "convert" for arg in item.args}
-    return {item.dtype for item in (*roots, *used) if item.dtype.is_float}

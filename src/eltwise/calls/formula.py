@@ -43,7 +43,7 @@ class Formula:
             if parameter in RESERVED:
                 raise ArgumentError(
                     f"{name}: the parameter `{parameter}` collides with a keyword of the call "
-                    f"({', '.join(RESERVED)}). Rename it."
+                    f"({', '.join(RESERVED)}). Rename it, or wrap the function in a lambda."
                 )
         for parameter in self.static:
             if parameter not in parameters or parameters[parameter].kind in _VARIADIC:
@@ -114,8 +114,8 @@ class Formula:
             result = run()
             if len(self._traces) == _MAX_TRACES:
                 self._forget()
+            self._rewatch(statics)  # which may refuse the formula, so it comes first
             self._traces[key] = (result, run, statics)
-            self._rewatch()
         return self._traces[key][0]
 
     def refresh(self) -> None:
@@ -140,8 +140,10 @@ class Formula:
         for table in self.derived:
             table.clear()
 
-    def _rewatch(self) -> None:
-        self.watch = Watch(self.function, *(statics for _, _, statics in self._traces.values()))
+    def _rewatch(self, *more: object) -> None:
+        self.watch = Watch(
+            self.function, *more, *(statics for _, _, statics in self._traces.values())
+        )
         self.guards[0] = tuple(item for guard in self.watch.guards for item in guard)
 
 
@@ -154,7 +156,8 @@ class _Frozen(Wrapper):
         given = {}
         for leaf, operand in zip(self._leaves, operands, strict=True):
             # Promotion is part of the graph already, so the host's is undone.
-            stored = operand.node.args[0] if operand.node.op == "convert" else operand.node
+            is_promoted = operand.node.op in ("convert", "as_number")
+            stored = operand.node.args[0] if is_promoted else operand.node
             given[leaf] = convert(Symbol(stored), leaf.dtype).node
         return tuple(map(Symbol, substitute(self._outputs, given)))
 

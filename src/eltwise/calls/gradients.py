@@ -176,7 +176,9 @@ def _differentiable(value: Any, *, numbers_too: bool = False) -> Any:
 def _named(call: Call, wrt: Any) -> list[Any]:
     """Besides names, eltwise's own callers may give the very operands."""
     known: dict[Any, Any] = {
-        name: item for name, item in call.arguments.items() if operands_in(item)
+        name: item
+        for name, item in call.arguments.items()
+        if type(item) is not dict and operands_in(item)
     }
     choices = known | {operand: operand for operand in operands_in(call.arguments)}
     names = wrt if type(wrt) is tuple else (wrt,)

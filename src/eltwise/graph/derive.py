@@ -128,6 +128,6 @@ def derivative(formula: Callable[[Symbol], Any], at: Value) -> Symbol | tuple[Sy
         output = as_node(result)
         slope = gradients([(output, constant(1))], [variable]).get(variable, constant(0))
         typed = convert(Symbol(slope), promote(slope.dtype, output.dtype, point.dtype))
-        slopes.append(shaped_like(typed, result, at).node)
+        slopes.append(shaped_like(typed, result).node)
     found = tuple(map(Symbol, substitute(slopes, {variable: point})))
     return found if isinstance(results, tuple) else found[0]

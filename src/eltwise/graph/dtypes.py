@@ -38,6 +38,11 @@ class DType:
     __hash__ = object.__hash__
 
     @property
+    def dtype(self) -> "np.dtype[Any]":
+        """So that NumPy takes this as a type, as in `np.finfo(x.dtype)`."""
+        return np.dtype("float64" if self is NUMBER else self.name)
+
+    @property
     def max_exponent(self) -> int:
         """Exponent of the largest finite value, which is also the exponent field's bias."""
         return (1 << (self.bits - self.precision - 1)) - 1

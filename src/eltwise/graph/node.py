@@ -58,7 +58,7 @@ class Node:
         self.dtype = dtype
         self.attr = attr
         # False for what follows from numbers alone, and so is the same for every element.
-        self.varies: bool = op == "array" or any(arg.varies for arg in args)
+        self.varies: bool = op == "array" or (op != "as_number" and any(arg.varies for arg in args))
 
     def is_constant(self, value: float) -> bool:
         return self.op == "constant" and bool(self.attr == value)

@@ -56,7 +56,7 @@ def _expression(
             return slot_names[item.attr.slot] + "".join(map(str, item.attr.path)), _ATOM
         case "integer_power":
             return f"{operand(0, _ATOM)} ** {item.attr}", _UNARY
-        case "convert":
+        case "convert" | "as_number":
             return shown[item.args[0]]
         case "cast":
             return f"{item.dtype}({operand(0, 0)})", _ATOM

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -12,11 +13,12 @@ import numpy as np
 from eltwise import registry
 from eltwise.errors import TraceError
 from eltwise.graph.dtypes import BOOL, NUMBER, DType, promote, stored_type
-from eltwise.graph.node import Node, constant
+from eltwise.graph.node import Node, constant, node
 from eltwise.graph.simplify import simplified
 
 # What `np.<name>` means on a traced value. The catalogue fills this in.
 NUMPY_NAMES: dict[str, Callable[..., Any]] = {}
+_ON_BOOLEANS = {"add": "or", "mul": "and"}  # as in NumPy and PyTorch
 
 
 class UntraceableError(TraceError):
@@ -31,14 +33,16 @@ class UntraceableError(TraceError):
 
 def as_node(value: object) -> Node:
     if isinstance(value, Symbol):
+        for check in registry.USE_CHECKS:
+            check()
         return value.node
     if isinstance(value, bool | np.bool_):
         return constant(bool(value), BOOL)
     if isinstance(value, Real):
         return constant(float(value))
     registry.load_hosts()
-    for kind, as_number in registry.CONSTANTS:
-        if isinstance(value, kind) and (number := as_number(value)) is not None:
+    for kind, number_in in registry.CONSTANTS:
+        if isinstance(value, kind) and (number := number_in(value)) is not None:
             return constant(number)
     if hasattr(value, "shape") or isinstance(value, list):
         raise UntraceableError(
@@ -68,6 +72,11 @@ def _operand(value: object, dtype: DType) -> Node:
     return _converted(as_node(value), dtype)
 
 
+def as_number(value: Symbol) -> Symbol:
+    """An array that counts as a number: it widens nothing, and its own terms are float64."""
+    return Symbol(node("as_number", (value.node,), NUMBER))
+
+
 def cast(value: Value, dtype: DType) -> Symbol:
     """The value rounded to a float type."""
     item = as_node(value)
@@ -81,6 +90,8 @@ def _common_type(*operands: object) -> DType:
 
 def apply(op: str, *operands: Value, attr: Hashable = None) -> Symbol:
     """Record an operation whose operands and result share their promoted type."""
+    if op in _ON_BOOLEANS and all(isinstance(x, Symbol) and x.dtype is BOOL for x in operands):
+        return _bitwise(_ON_BOOLEANS[op], *operands)
     dtype = _common_type(*operands)
     args = tuple(_operand(operand, dtype) for operand in operands)
     return Symbol(simplified(op, args, dtype, attr))
@@ -153,10 +164,11 @@ Binary: TypeAlias = "Callable[[Symbol, Value], Symbol]"
 class Symbol:
     """Stands for every element of an array at once, or for a number that arrives with each call."""
 
-    __slots__ = ("node",)
+    __slots__ = ("_aliases", "node")
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self._aliases: tuple[Symbol, ...] = ()
 
     @property
     def dtype(self) -> DType:
@@ -179,12 +191,27 @@ class Symbol:
     __le__, __ge__ = _operator(compare, "le")
 
     def update(self, result: Symbol) -> Symbol:
-        """An operation in place, which every other name for this array sees too."""
+        """An operation in place. Other names for this array see it; its views become unusable."""
         if not self.node.varies:  # numbers are immutable
             return result
         is_stored_float = self.dtype.is_float and self.dtype is not NUMBER
         self.node = (convert(result, self.dtype) if is_stored_float else result).node
+        for alias in self._aliases:
+            with suppress(AttributeError):
+                del alias.node
         return self
+
+    def views(self, values: Sequence[Symbol]) -> tuple[Symbol, ...]:
+        """Note that these values, which do not overlap, would share this one's memory."""
+        overlapping = (self, *self._aliases)
+        for value in values:
+            value._aliases = overlapping
+        for other in overlapping:
+            other._aliases += tuple(values)
+        return tuple(values)
+
+    def copy(self) -> Symbol:
+        return Symbol(self.node)
 
     __iadd__, __isub__ = _in_place(__add__), _in_place(__sub__)
     __imul__, __itruediv__ = _in_place(__mul__), _in_place(__truediv__)
@@ -200,8 +227,7 @@ class Symbol:
     def __neg__(self) -> Symbol:
         return apply("neg", self)
 
-    def __pos__(self) -> Symbol:
-        return self
+    __pos__ = copy
 
     def __abs__(self) -> Symbol:
         return apply("abs", self)
@@ -279,13 +305,18 @@ class Symbol:
 
         def __getattr__(self, name: str) -> Any:
             """A method of a host's arrays, such as `x.sigmoid()`."""
+            if name == "node":
+                raise UntraceableError(
+                    "uses a value after a view of it, or its base, was changed in place",
+                    "Write y = y + 1 in place of y += 1.",
+                )
             registry.load_hosts()
             if name in registry.SPELLINGS:
                 return partial(registry.SPELLINGS[name], self)
             raise _MissingAttributeError(
                 f"reads .{name} of a traced value",
                 "A formula sees one element at a time. Compute that outside and pass it in.",
-                self.node if name != "node" else None,
+                self.node,
             )
 
 

@@ -5,8 +5,10 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import NamedTuple
 
+from eltwise import registry
 from eltwise.errors import TraceError
 from eltwise.graph.node import Node, topological
 from eltwise.graph.symbol import UntraceableError, Value, as_node
@@ -52,7 +54,10 @@ def trace(name: str, run: Callable[[], object], inputs: Mapping[Node, str]) -> T
     orders: list[Order] = []
     outer, _state.orders = _state.orders, orders
     try:
-        result = run()
+        with ExitStack() as contexts:
+            for context in registry.TRACE_CONTEXTS:
+                contexts.enter_context(context())
+            result = run()
     except UntraceableError as error:
         raise _explained(error, name, inputs) from error
     finally:

@@ -12,11 +12,13 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Number
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from eltwise import registry
+from eltwise.errors import TraceError
 from eltwise.graph.dtypes import DType
 
 _IMMUTABLE = (Number, str, bytes, type(None), enum.Enum, range, np.generic, np.dtype, DType)
@@ -60,6 +62,9 @@ class Watch:
                 self._follow(item)
         elif isinstance(value, Wrapper):
             self._follow(value.wrapped())
+        elif isinstance(value, MethodType):
+            _refuse_own_derivative(value)
+            self._opaque = True
         elif isinstance(value, partial):
             self._follow((value.func, value.args, *value.keywords.values()))
         elif isinstance(value, _IMMUTABLE) or _is_from_library(value):
@@ -101,7 +106,18 @@ class Watch:
         if attributes and not isinstance(value, _IMMUTABLE):
             self._follow_chain(partial(getattr, value, attributes[0]), attributes[1:])
         else:
+            if isinstance(value, FunctionType) and not _is_from_library(value):  # for reloaders
+                self.guards.append((partial(getattr, value, "__code__"), value.__code__))
             self._follow(value)
+
+
+def _refuse_own_derivative(method: MethodType) -> None:
+    owner = method.__self__
+    if isinstance(owner, type) and issubclass(owner, tuple(registry.OWN_DERIVATIVES)):
+        raise TraceError(
+            f"A formula calls {owner.__name__}.{method.__name__}, whose backward it cannot see. "
+            "Call that outside, or use detach: x + (f(x) - x).detach() passes a gradient through."
+        )
 
 
 def _is_from_library(value: object) -> bool:
@@ -109,6 +125,8 @@ def _is_from_library(value: object) -> bool:
         return True
     if isinstance(value, ModuleType):
         module = value.__name__
+    elif isinstance(value, FunctionType):  # whose `__module__` may be that of what it wraps
+        module = value.__globals__.get("__name__", "")
     else:
         module = (getattr(value, "__module__", None) or "") if callable(value) else ""
     name = "" if isinstance(value, ModuleType) else getattr(value, "__name__", None)

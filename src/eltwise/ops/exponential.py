@@ -86,8 +86,8 @@ def hypot(x: Symbol, other: Symbol) -> Symbol:
 def logaddexp(x: Symbol, other: Symbol) -> Symbol:
     """`ln(eˣ + e^other)`."""
     gap = x - other
-    gap = with_slopes(where(x == other, 0, gap), (gap, 1))  # two equal infinities are not apart
-    value = prim.maximum(x, other) + prim.softplus_excess(gap)
+    gap = where((x == other) & (gap != gap), 0, gap)  # two equal infinities are not apart
+    value = where(gap < 0, other, x) + prim.softplus_excess(gap)
     return with_slopes(value, (x, prim.sigmoid(gap)), (other, prim.sigmoid_complement(gap)))
 
 

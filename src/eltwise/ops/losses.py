@@ -30,7 +30,7 @@ def binary_cross_entropy(x: Symbol, target: Symbol, *, min_log: Value = -100.0) 
 @builtin(Bound.ACTIVATION)
 def binary_cross_entropy_with_logits(x: Symbol, target: Symbol) -> Symbol:
     """`binary_cross_entropy(sigmoid(x), target)` with no floor, accurate for any x."""
-    value = scaled(where(x > 0, 1 - target, -target), x) + prim.softplus_excess(x)
+    value = scaled(where(x < 0, -target, 1 - target), x) + prim.softplus_excess(x)
     slope = (1 - target) * prim.sigmoid(x) - target * prim.sigmoid_complement(x)
     return with_slopes(value, (x, slope), (target, -x))
 

@@ -41,7 +41,8 @@ def _nan_to_num(
 ) -> Symbol:
     largest = prim.as_float(x).dtype.max
     finite = where(x == -math.inf, -largest if neginf is None else neginf, where(x != x, nan, x))
-    return where(x == math.inf, largest if posinf is None else posinf, finite)
+    result = where(x == math.inf, largest if posinf is None else posinf, finite)
+    return result if copy else x.update(result)
 
 
 def _split(ary: Symbol, indices_or_sections: Any, axis: int = 0) -> tuple[Symbol, ...]:

@@ -80,7 +80,7 @@ def softplus(x: Symbol, beta: Value = 1.0) -> Symbol:
 @builtin(Bound.ACTIVATION, "log_expit")
 def logsigmoid(x: Symbol) -> Symbol:
     """`ln(sigmoid(x))`."""
-    return with_slopes(prim.minimum(x, 0) - prim.softplus_excess(x), (x, sigmoid_complement(x)))
+    return with_slopes(where(x < 0, x, 0) - prim.softplus_excess(x), (x, sigmoid_complement(x)))
 
 
 @builtin(Bound.ACTIVATION)

@@ -21,7 +21,8 @@ def split(
     if count < 1:
         raise ArgumentError(f"split needs `parts` of at least 1, not {count}.")
     pieces = (Part(piece, count, bool(interleaved), axis) for piece in range(count))
-    return tuple(Symbol(node("part", (whole,), whole.dtype, piece)) for piece in pieces)
+    values = [Symbol(node("part", (whole,), whole.dtype, piece)) for piece in pieces]
+    return x.views(values) if isinstance(x, Symbol) else tuple(values)
 
 
 def per_channel(weight: Symbol, x: Symbol) -> Symbol:

@@ -15,7 +15,8 @@ from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import Gradients, Term
 from eltwise.errors import ArgumentError
 from eltwise.graph.dtypes import FLOAT64, DType, compute_type
-from eltwise.graph.node import NewAxes, Node, Part, Path
+from eltwise.graph.node import NewAxes, Node, Part, Path, View, array, leaves, substitute
+from eltwise.graph.symbol import Symbol, as_number
 from eltwise.hosts.pytorch.flat import flatten
 from eltwise.hosts.pytorch.transformable import evaluate
 from eltwise.locking import COMPILE_LOCK
@@ -55,7 +56,8 @@ def backward(formula: Formula, request: Request, operands: Sequence[Any]) -> Any
         total, out = totals[wanted.slot], call.operands[slot]
         if keep is not None and out.position is not None and _given(keep, operands) != 0:
             total = total + _given(keep, operands) * _given(out, operands)
-        return _deliver(call, slot, operands, total.to(TORCH_TYPES[call.layouts[slot].dtype]))
+        total = total.to(TORCH_TYPES[call.layouts[slot].dtype])
+        return _deliver(call, slot, operands, total.contiguous() if 0 in total.stride() else total)
 
     return deliver(tuple(gradients.wanted), call.result, request.options["accumulate"])
 
@@ -93,7 +95,10 @@ def _evaluate(
                 leaf.attr if leaf.op == "constant" else _given(call.operands[leaf.attr], operands)
             )
         slot, path = leaf.attr
-        tensor = _view(_given(call.operands[slot], operands), path)
+        given = _given(call.operands[slot], operands)
+        if isinstance(given, torch.SymFloat):
+            return torch.ones((), dtype=torch.float64).mul(given)
+        tensor = _view(given, path)
         return tensor if tensor.device == device else tensor.to(device)
 
     for lower, upper, complaint in call.orders:
@@ -101,8 +106,13 @@ def _evaluate(
             refuse(complaint)
     if not values:
         return []
-    graph, leaves = flatten(tuple(values), tuple(types))
-    return evaluate(graph, *map(value_of, leaves))
+    # A compiler would specialise on a symbolic float, but not on the contents of a tensor.
+    numbers = {leaf: value_of(leaf) for leaf in leaves(values, "number")}
+    symbolic = {leaf: x for leaf, x in numbers.items() if isinstance(x, torch.SymFloat)}
+    boxes = {leaf: array(View(leaf.attr), FLOAT64) for leaf in symbolic}
+    boxed = substitute(values, {leaf: as_number(Symbol(box)).node for leaf, box in boxes.items()})
+    graph, inputs = flatten(boxed, tuple(types))
+    return evaluate(graph, *map(value_of, inputs))
 
 
 def _bounds(extent: int, part: Part) -> tuple[int, int, int]:
@@ -115,10 +125,10 @@ def _view(tensor: torch.Tensor, path: Path) -> torch.Tensor:
     for step in path:
         if isinstance(step, NewAxes):
             tensor = tensor.reshape(*tensor.shape, *[1] * step.added)
+        elif step.interleaved:  # with no sizes in it, which `torch.jit.trace` would keep
+            tensor = torch.ops.aten.slice(tensor, step.axis, step.piece, None, step.parts)
         else:
-            tensor = torch.ops.aten.slice(
-                tensor, step.axis, *_bounds(tensor.shape[step.axis], step)
-            )
+            tensor = tensor.chunk(step.parts, step.axis)[step.piece]
     return tensor
 
 

@@ -6,6 +6,7 @@ import torch
 from torch._dynamo.comptime import comptime
 from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from eltwise.op import Op
 
@@ -17,7 +18,16 @@ def trace_call(op: Op, method: str, args: tuple[Any, ...], kwargs: dict[str, Any
 
 
 def call_op(label: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return getattr(Op.by_label[label], method)(*args, **kwargs)
+    op = Op.by_label[label]
+
+    def settled(name: str, value: Any) -> Any:
+        """Dynamo makes a number symbolic once it changes, but a static one selects a variant."""
+        is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat)
+        return guard_scalar(value) if is_symbolic and name in op.formula.static else value
+
+    named = map(settled, op.formula.positional, args)
+    args = (*named, *args[len(op.formula.positional) :])
+    return getattr(op, method)(*args, **{name: settled(name, x) for name, x in kwargs.items()})
 
 
 torch.compiler.allow_in_graph(call_op)  # type: ignore[no-untyped-call]

@@ -1,6 +1,6 @@
 """Autograd's fast path: one kernel forward and one backward, for plain CPU tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,11 @@ from eltwise.calls.executable import compile_call
 from eltwise.calls.formula import Formula, frozen_formula
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import OPTIONS, Gradients, gradients_of
-from eltwise.graph.dtypes import compute_type
+from eltwise.graph.dtypes import DType, compute_type
 from eltwise.graph.node import Node, topological
+from eltwise.graph.symbol import Symbol
+from eltwise.ops.rectifiers import relu
+from eltwise.plan.layout import Layout
 
 
 class Recorded:
@@ -84,31 +87,33 @@ def choose_saved(gradients: Gradients) -> tuple[list[Operand], bool]:
     call = gradients.call
     inputs = [call.operands[slot] for slot in gradients.inputs_read(gradients.terms())]
     outputs = [grad.layout for grad in gradients.options["grad"]]
-    is_smaller = sum(item.nbytes for item in outputs) <= sum(
-        call.layouts[item.slot].nbytes for item in inputs
+    if not inputs or _bytes(outputs) > _bytes(call.layouts[item.slot] for item in inputs):
+        return inputs, False
+    compute = compute_type(*call.float_types)
+    pairs = zip(call.outputs, outputs, strict=True)
+    is_exact = all(
+        item.dtype is compute or _keeps_its_zeros(value, item.dtype, compute)
+        for value, item in pairs
     )
-    is_unrounded = all(item.dtype is compute_type(*call.float_types) for item in outputs)
+    return (
+        ([], True) if is_exact and gradients.follow_from_output(lossless=True) else (inputs, False)
+    )
+
+
+def _bytes(layouts: Iterable[Layout]) -> int:
+    return sum(layout.nbytes for layout in layouts)
+
+
+def _keeps_its_zeros(output: Node, stored: DType, compute: DType) -> bool:
+    """Whether it is a ReLU, whose slope only asks for zeros, and rounding makes no new ones."""
     if (
-        inputs
-        and is_smaller
-        and (is_unrounded or _only_selects(gradients))
-        and gradients.follow_from_output(lossless=True)
+        output.op != "with_slopes"
+        or relu.formula.function(Symbol(output.args[1])).node is not output
     ):
-        return [], True
-    return inputs, False
-
-
-def _only_selects(gradients: Gradients) -> bool:
-    """Whether the inputs serve only to decide conditions, which rounding an output leaves alone."""
-
-    def outside_conditions(item: Node) -> Sequence[Node]:
-        return item.args if item.dtype.is_float else ()
-
-    values = [term.value for terms in gradients.terms().values() for term in terms]
-    slots = {
-        item.attr.slot for item in topological(values, outside_conditions) if item.op == "array"
-    }
-    return slots.isdisjoint(item.slot for item in operands_in(gradients.call.arguments))
+        return False
+    terms = topological([output.args[1]])
+    is_sum = all(item.op in ("array", "add", "sub") and item.dtype is stored for item in terms)
+    return is_sum or stored.max_exponent == compute.max_exponent
 
 
 class RecordedFunction(torch.autograd.Function):

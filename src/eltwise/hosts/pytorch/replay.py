@@ -9,8 +9,9 @@ import torch
 
 from eltwise.arrays.tensor import TORCH, TORCH_TYPES
 from eltwise.backends.lower import with_machine_types
-from eltwise.graph.dtypes import NUMBER, compute_type
+from eltwise.graph.dtypes import FLOAT32, NUMBER, compute_type
 from eltwise.graph.node import Node, rewrite, topological, with_args
+from eltwise.graph.precision import arithmetic_types
 from eltwise.hosts.pytorch.flat import Flat
 from eltwise.locking import COMPILE_LOCK
 
@@ -58,7 +59,7 @@ _OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
     "expm1_minus_x": lambda x: torch.expm1(x) - x.clamp(max=1000),
     "tanhshrink": lambda x: x - torch.tanh(x),
     "sech_squared": lambda x: 4 * torch.sigmoid(2 * x) * torch.sigmoid(-2 * x),
-    "softplus_excess": lambda x: torch.log1p(torch.exp(-x.abs())),
+    "softplus_excess": lambda x: torch.log1p(torch.exp(torch.where(x < 0, x, -x))),
     "gaussian": lambda x: torch.exp(-x * x),
     "bell": lambda x: torch.exp(-0.5 * x * x),
     "normal_cdf": _normal_cdf,
@@ -75,11 +76,7 @@ def _typed(graph: Flat) -> tuple[Node, ...]:
         return args[0] if old.op in ("with_slopes", "shaped_like") else with_args(old, args)
 
     with COMPILE_LOCK:
-        used = [item.dtype for item in topological(graph.outputs) if item.op != "array"]
-        stored = [dtype for dtype in used if dtype.is_float and dtype is not NUMBER]
-        compute = compute_type(
-            *stored or [leaf.dtype for leaf in graph.leaves if leaf.dtype.is_float]
-        )
+        compute = compute_type(*arithmetic_types(graph.outputs) - {NUMBER} or [FLOAT32])
         return with_machine_types(rewrite(graph.outputs, without_notes), compute)
 
 

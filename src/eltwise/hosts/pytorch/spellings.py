@@ -12,6 +12,7 @@ from eltwise.graph import primitives as prim
 from eltwise.graph.symbol import NUMPY_NAMES, Symbol, UntraceableError, as_node, where
 from eltwise.op import CATALOGUE
 from eltwise.ops.define import known_number
+from eltwise.ops.selection import clamp_like_hosts
 from eltwise.ops.views import split
 
 Function = Callable[..., Any]
@@ -36,18 +37,13 @@ _ALIASES = {
     "multiply": "mul",
     "negative": "neg",
     "not_equal": "ne",
-    "positive": "clone contiguous",
+    "positive": "clone",
     "sigmoid": "expit",
     "subtract": "sub",
     "trunc": "fix",
 }
 _OTHER_MEANING = ("equal", "select")  # a reduction, and indexing
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-
-
-def as_number(tensor: torch.Tensor) -> float | None:
-    """A 0-d constant, as in `torch.sqrt(torch.tensor(2 / math.pi))`."""
-    return float(tensor) if tensor.ndim == 0 and not tensor.requires_grad else None
 
 
 def _refuse(action: str, remedy: str = "Do that outside the formula.") -> UntraceableError:
@@ -77,7 +73,8 @@ def _to(x: Symbol, *args: Any, **kwargs: Any) -> Symbol:
         raise _refuse(
             "moves or rearranges a traced value", "Only its type can change in a formula."
         )
-    return x.astype(target.dtype if isinstance(target, Symbol) else target)
+    dtype = target.dtype if isinstance(target, Symbol) else target
+    return x if x.dtype == dtype else x.astype(dtype)  # the very same tensor, if nothing changes
 
 
 def _dropout(x: Symbol, p: float = 0.5, training: bool = True, *, train: bool = True) -> Symbol:
@@ -110,12 +107,6 @@ def _logit(x: Symbol, eps: Any = None) -> Symbol:
     return prim.log(x / (1 - x))
 
 
-def _clamp(x: Symbol, min: Any = None, max: Any = None) -> Any:
-    """Crossed numbers are no error in PyTorch: the upper one wins."""
-    both = min is not None and max is not None
-    return CATALOGUE["clamp"](x, prim.shaped_like(min) if both else min, max)
-
-
 def _filled(value: float | None) -> Function:
     def filled(x: Symbol, fill_value: Any = value, *, dtype: Any = None) -> Any:
         return NUMPY_NAMES["full_like"](x, fill_value, dtype)
@@ -138,10 +129,10 @@ def _own_definitions() -> dict[str, Function]:
         "softplus": _softplus,
         "glu": lambda x, dim=-1: CATALOGUE["glu"](x, dim=dim),
         "sign": lambda x: where(x != x, 0, CATALOGUE["sign"](x)),
-        "clamp": _clamp,
-        "clip": _clamp,
-        "clamp_min": lambda x, min: _clamp(x, min=min),
-        "clamp_max": lambda x, max: _clamp(x, max=max),
+        "clamp": clamp_like_hosts,
+        "clip": clamp_like_hosts,
+        "clamp_min": lambda x, min: clamp_like_hosts(x, min=min),
+        "clamp_max": lambda x, max: clamp_like_hosts(x, max=max),
         "rsub": lambda x, other, *, alpha=1: other - alpha * x,
         "addcmul": lambda x, tensor1, tensor2, *, value=1: x + value * tensor1 * tensor2,
         "addcdiv": lambda x, tensor1, tensor2, *, value=1: x + value * tensor1 / tensor2,
@@ -155,11 +146,16 @@ def _own_definitions() -> dict[str, Function]:
         ),
         "chunk": lambda x, chunks, dim=0: split(x, chunks, axis=dim),
         "dropout": _dropout,
+        "contiguous": lambda x: x,
+        "detach": lambda x: x.views([CATALOGUE["detach"](x)])[0],
         "zeros_like": _filled(0),
         "ones_like": _filled(1),
         "full_like": _filled(None),
         **dict.fromkeys(("to", "type", "type_as"), _to),
-        **{name: lambda x, dtype=dtype: x.astype(dtype) for name, dtype in casts.items()},
+        **{
+            name: lambda x, dtype=dtype: _to(x, getattr(torch, dtype))
+            for name, dtype in casts.items()
+        },
         **{name: NUMPY_NAMES[name] for name in ("heaviside", "deg2rad", "rad2deg")},
         **{f"bitwise_{name}": NUMPY_NAMES[f"bitwise_{name}"] for name in ("and", "or", "xor")},
         "bitwise_not": operator.invert,

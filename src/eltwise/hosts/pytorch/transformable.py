@@ -17,7 +17,7 @@ from eltwise.arrays.tensor import (
     OWN_TYPES,
     PLAIN_TYPES,
     TORCH,
-    geometry,
+    TORCH_TYPES,
     is_in_memory,
     is_intercepted,
     materialized,
@@ -72,6 +72,13 @@ def _recalled(ctx: Any) -> list[Any]:
     return [number if tensor is None else tensor for tensor, number in pairs]
 
 
+def _is_same(a: torch.Size, b: torch.Size) -> bool:
+    """False where that depends on data."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # which loads SymPy
+
+    return len(a) == len(b) and all(guard_or_false(m == n) for m, n in zip(a, b, strict=True))
+
+
 def _input_gradients(ctx: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
     graph, inputs = ctx.graph, _recalled(ctx)
     totals: list[Any] = [None] * len(inputs)
@@ -79,12 +86,16 @@ def _input_gradients(ctx: Any, grads: Sequence[Any], needed: Sequence[bool]) -> 
     waiting = [grad if output.dtype.is_float else None for grad, output in outputs]
     while shapes := [grad.shape for grad in waiting if grad is not None]:
         shape = shapes[0]
-        group = [None if grad is None or grad.shape != shape else grad for grad in waiting]
+        group = [
+            None if grad is None or not _is_same(grad.shape, shape) else grad for grad in waiting
+        ]
         waiting = [
             grad if taken is None else None for grad, taken in zip(waiting, group, strict=True)
         ]
         wanted = tuple(
-            (n, bool(inputs[n].shape != shape)) for n, is_needed in enumerate(needed) if is_needed
+            (n, not _is_same(inputs[n].shape, shape))
+            for n, is_needed in enumerate(needed)
+            if is_needed
         )
         pulled, sources, targets = flat.pullback(graph, _types(group), wanted)
         available = [*inputs, *group]
@@ -183,9 +194,13 @@ def _fused_fake(
     outputs = []
     for output, sources in zip(graph.outputs, graph.sources, strict=True):
         layouts = [TORCH.layout(inputs[n], "tensors") for n in sources]
-        shape = broadcast([layout.shape for layout in layouts]) or ()
-        size, strides, dtype = geometry(dense(shape, output.dtype, layouts))
-        outputs.append(tensors[0].new_empty_strided(size, strides, dtype=dtype))
+        strides = dense(
+            broadcast([item.shape for item in layouts]) or (), output.dtype, layouts
+        ).strides
+        order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+        shape = torch.broadcast_shapes(*(inputs[n].shape for n in sources))  # type: ignore[no-untyped-call]
+        kind: Any = {"dtype": TORCH_TYPES[output.dtype], "device": tensors[0].device}
+        outputs.append(torch.empty_permuted(shape, order, **kind))
     return outputs
 
 
