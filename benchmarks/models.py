@@ -55,8 +55,7 @@ def _on_tokens(model):
 def _gpt2():
     """Blocks of the published width. Without the head, what is saved is what the blocks save."""
     ends = {"bos_token_id": 0, "eos_token_id": 0}
-    dropout = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.1)
-    config = hf.GPT2Config(vocab_size=_VOCABULARY, n_layer=2, use_cache=False, **ends, **dropout)
+    config = hf.GPT2Config(vocab_size=_VOCABULARY, n_layer=2, use_cache=False, **ends)
     return _on_tokens(hf.GPT2Model(config))
 
 

@@ -1,4 +1,4 @@
-"""Fine-tune DistilGPT2 for a few steps, eagerly and then with the eltwise backend.
+"""Fine-tune DistilGPT2 for a few steps on one batch, eagerly and then with the eltwise backend.
 
 The model is unchanged, and both runs draw the same dropout masks, so their losses should agree.
 It is downloaded from the Hugging Face hub; a folder can be named instead.
@@ -33,11 +33,11 @@ def saved_megabytes(model, tokens):
     return sum(storage.nbytes() for storage in storages.values()) / 1e6
 
 
-def fine_tune(title, model, batches):
+def fine_tune(title, model, tokens):
     torch.manual_seed(0)
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     losses, seconds = [], []
-    for tokens in batches:
+    for _ in range(STEPS):
         start = perf_counter()
         loss = model(tokens, labels=tokens, use_cache=False).loss
         loss.backward()
@@ -47,22 +47,22 @@ def fine_tune(title, model, batches):
         losses.append(f"{loss.item():.4f}")
     print(f"{title:8} loss {' '.join(losses)}")
     print(f"{'':8} first step {seconds[0]:.2f} s, then {statistics.median(seconds[1:]):.2f} s")
-    print(f"{'':8} {saved_megabytes(model, batches[0]):.0f} MB saved for backward")
+    print(f"{'':8} {saved_megabytes(model, tokens):.0f} MB saved for backward")
 
 
-def compare(model, batches):
+def compare(model, tokens):
     model.train()
-    fine_tune("eager", copy.deepcopy(model), batches)
+    fine_tune("eager", copy.deepcopy(model), tokens)
     with FusionReport() as report:
-        fine_tune("eltwise", torch.compile(model, backend="eltwise"), batches)
+        fine_tune("eltwise", torch.compile(model, backend="eltwise"), tokens)
     print(f"\n{report}")
 
 
 def main(name="distilbert/distilgpt2"):
     text = inspect.getsource(statistics)  # a text that everyone has
     tokens = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt", verbose=False).input_ids
-    batches = tokens[0, : STEPS * BATCH * LENGTH].view(STEPS, BATCH, LENGTH)
-    compare(AutoModelForCausalLM.from_pretrained(name), batches)
+    batch = tokens[0, : BATCH * LENGTH].view(BATCH, LENGTH)
+    compare(AutoModelForCausalLM.from_pretrained(name), batch)
 
 
 if __name__ == "__main__":

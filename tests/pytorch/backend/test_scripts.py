@@ -12,7 +12,7 @@ from tests.pytorch.backend import architectures
 
 def test_the_example_prints_equal_losses_and_fewer_saved_bytes(capsys):
     model, _ = architectures.gpt2()
-    finetune_gpt2.compare(model, torch.randint(64, (3, 4, 128)))
+    finetune_gpt2.compare(model, torch.randint(64, (4, 128)))
     printed = capsys.readouterr().out
     eager, ours = ([*map(float, line.split())] for line in re.findall(r" loss (.*)", printed))
     assert ours == pytest.approx(eager, abs=2e-4)
