@@ -24,20 +24,8 @@ _MARGIN = 1.15
 _WORTH_OF_A_SAVED_BYTE = 2 / _BYTES_PER_MICROSECOND
 
 _CHEAP_PRIMITIVES = {
-    *(
-        "array",
-        "convert",
-        "as_number",
-        "cast",
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "neg",
-        "abs",
-        "fma",
-        "copysign",
-    ),
+    *("array", "convert", "as_number", "cast"),
+    *("add", "sub", "mul", "div", "neg", "abs", "fma", "copysign"),
     *("integer_power", "maximum", "minimum", "floor", "ceil", "trunc", "rint"),
     *("lt", "le", "eq", "ne", "where", "and", "or", "xor", "not"),
 }
