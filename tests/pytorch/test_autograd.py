@@ -200,3 +200,9 @@ def test_rounding_an_output_does_not_change_a_gradient():
     assert torch.autograd.grad(chosen, a)[0] == 1
     x = torch.tensor([1e-8], requires_grad=True)
     assert torch.autograd.grad(ew.relu(x, dtype=torch.float16), x)[0] == 1
+
+
+def test_an_input_that_feeds_only_unused_results_gets_no_gradient():
+    a, b = leaf(3), leaf(3)
+    ew.fuse(lambda a, b: (a * 2, a * b))(a, b)[0].sum().backward()
+    assert (a.grad.tolist(), b.grad) == ([2, 2, 2], None)

@@ -174,13 +174,13 @@ def _differentiable(value: Any, *, numbers_too: bool = False) -> Any:
 
 
 def _named(call: Call, wrt: Any) -> list[Any]:
-    """Besides names, eltwise's own callers may give the very operands."""
+    """Besides names, eltwise's own callers may give the very operands, or None."""
     known: dict[Any, Any] = {
         name: item
         for name, item in call.arguments.items()
         if type(item) is not dict and operands_in(item)
     }
-    choices = known | {operand: operand for operand in operands_in(call.arguments)}
+    choices = known | {item: item for item in (*operands_in(call.arguments), None)}
     names = wrt if type(wrt) is tuple else (wrt,)
     for name in names:
         if name not in choices:

@@ -86,7 +86,7 @@ ceil = Primitive("ceil", _flat)
 trunc = Primitive("trunc", _flat)
 rint = Primitive("rint", _flat)  # halves go to the even neighbour
 fmod = Primitive("fmod", lambda a, b, y: [1, rint((y - a) / b)])
-Primitive("nextafter", lambda a, b, y: [1, 0])
+Primitive("nextafter", lambda a, b, y: [only_where(a != b), 0])
 
 
 def bounded(x: Value, limit: float) -> Symbol:

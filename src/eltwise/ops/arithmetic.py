@@ -85,7 +85,7 @@ def copysign(x: Symbol, other: Symbol) -> Symbol:
 
 @builtin(Bound.EXACT)
 def nextafter(x: Symbol, other: Symbol) -> Symbol:
-    """The value next to `x` in its type, towards `other`. The slope in x is 1."""
+    """The value next to `x` in its type, towards `other`. The slope in x is 1, or 0 at a tie."""
     dtype = (x + other).dtype
     start, goal = rounded_like(x, other), rounded_like(other, x)
     return apply("nextafter", start, goal, attr=None if dtype is NUMBER else dtype)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from eltwise.errors import ArgumentError
 from eltwise.graph.primitives import as_float, with_slopes
-from eltwise.graph.symbol import NUMPY_NAMES, Symbol, Value, as_node, where
+from eltwise.graph.symbol import NUMPY_NAMES, Symbol, Value, as_node, convert, where
 from eltwise.op import CATALOGUE, Op
 
 Choice = TypeVar("Choice")
@@ -67,7 +67,15 @@ def known_number(value: Value) -> float | None:
     return item.attr if item.op == "constant" else None
 
 
-def scaled(factor: Symbol, x: Symbol) -> Symbol:
-    """factor * x, where a factor of 0 gives 0 even for an infinite x, which is the limit."""
-    finite = where((factor == 0) & (abs(x) == math.inf), 0, x)
-    return with_slopes(factor * finite, (factor, as_float(x)), (x, as_float(factor)))
+def scaled(factor: Symbol, x: Symbol, sign: int = 0) -> Symbol:
+    """factor * x, where a factor of 0 gives 0 even for an infinite x, which is the limit.
+
+    It takes less work with a `sign`, which says that the result is used only for such an x.
+    """
+    x = as_float(x)
+    if sign:
+        limit = convert(where(factor == 0, sign, sign * math.inf), x.dtype)
+        finite = where(limit < x if sign > 0 else limit > x, limit, x)
+    else:
+        finite = where((factor == 0) & (abs(x) == math.inf), 0, x)
+    return with_slopes(factor * finite, (factor, x), (x, as_float(factor)))

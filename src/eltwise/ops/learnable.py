@@ -45,11 +45,11 @@ def xielu(x: Symbol, alpha_p: Value = 0.8, alpha_n: Value = 0.8, beta: Value = 0
 
     The coefficients are the effective ones: apply any softplus to a raw parameter first.
     """
-    growth = scaled(prim.as_float(alpha_p), x)
+    growth = scaled(prim.as_float(alpha_p), x, 1)
     positive, positive_slope = x * (growth + beta), (growth + growth) + beta
     negative = prim.fma(alpha_n, prim.expm1_minus_x(x), beta * x)
     # Far out the two linear terms are joined first, or they would cancel, to NaN at -inf.
-    far = prim.fma(alpha_n, prim.expm1(x), scaled(prim.as_float(beta) - alpha_n, x))
+    far = prim.fma(alpha_n, prim.expm1(x), scaled(prim.as_float(beta) - alpha_n, x, -1))
     return with_slopes(
         where(x > 0, positive, where(x < -2, far, negative)),
         (x, where(x > 0, positive_slope, prim.fma(alpha_n, prim.expm1(x), beta))),

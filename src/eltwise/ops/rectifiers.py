@@ -32,7 +32,7 @@ def squared_relu(x: Symbol) -> Symbol:
 def leaky_relu(x: Symbol, negative_slope: Symbol = 0.01) -> Symbol:  # type: ignore[assignment]
     """`x` if x > 0, else `negative_slope * x`. The slope at 0 is `negative_slope`."""
     return with_slopes(
-        where(x > 0, x, scaled(negative_slope, x)),
+        where(x > 0, x, scaled(negative_slope, x, -1)),
         (x, where(x > 0, 1, negative_slope)),
         (negative_slope, only_where(~(x > 0), x)),
     )

@@ -20,6 +20,7 @@ from eltwise.graph.node import Node, topological
 from eltwise.graph.symbol import Symbol
 from eltwise.ops.rectifiers import relu
 from eltwise.plan.layout import Layout
+from eltwise.plan.shapes import arrays_read
 
 
 class Recorded:
@@ -34,7 +35,10 @@ class Recorded:
 
         # Backward keeps to the graph as it is now, whatever the formula reads by then.
         frozen = frozen_formula(formula.name, call.traced, [call.leaf(item) for item in arguments])
-        self._arguments = arguments
+        self._arguments = arguments  # by slot
+        self._sources = [
+            [leaf.attr.slot for leaf in arrays_read(output)] for output in call.outputs
+        ]
         self._wanted = [
             item
             for item in arguments
@@ -70,9 +74,13 @@ class Recorded:
             or Operand(item.layout, value=item.value, is_absent=bool(item.layout))
             for item in self._arguments
         ]
+        # As in eager PyTorch, an input that feeds only unused results gets no gradient at all.
+        used = {
+            slot for grad, slots in zip(grads, self._sources, strict=True) if grad for slot in slots
+        }
         options = dict.fromkeys(OPTIONS) | {
             "grad": grads,
-            "wrt": tuple(args[self._arguments.index(item)] for item in self._wanted),
+            "wrt": tuple(args[item.slot] if item.slot in used else None for item in self._wanted),
             "output": saved if self.saves_outputs else None,
             "lossless": True,
         }
