@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.cell import Call, Cell, Options, Record
+from benchmarks.cell import Call, Cell, Options, Record, Spellings
 from benchmarks.group import Group
 from benchmarks.groups.builtins import backward_cell, forward_cell
 from benchmarks.groups.fused import cells_of_size, snake
@@ -37,9 +37,15 @@ def cells(options: Options) -> Iterator[Cell]:
         *(forward_cell(name, shape) for name in names),
         replace(forward_cell("snake", shape), name="a fused formula forward", op=snake),
         *(backward_cell(name, shape) for name in ("relu", "gelu")),
-        *(replace(cell, name=f"{cell.name}, {_TRAINING}") for cell in training),
+        *map(_beside_pytorch_alone, training),
     ):
         yield replace(cell, yardstick=host_op)
+
+
+def _beside_pytorch_alone(cell: Cell) -> Cell:
+    """The target for a small training step is set against PyTorch's own modes."""
+    spellings = Spellings(torch=cell.spellings.torch)
+    return replace(cell, name=f"{cell.name}, {_TRAINING}", spellings=spellings)
 
 
 def verdicts(records: Sequence[Record]) -> Iterator[Verdict]:

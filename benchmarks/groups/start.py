@@ -1,5 +1,6 @@
 """The wait before the first result: importing, compiling, and loading from the disk cache."""
 
+import compileall
 import json
 import os
 import statistics
@@ -8,8 +9,10 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
+import eltwise
 from benchmarks import first_calls
 from benchmarks.cell import Options, Record
 from benchmarks.first_calls import FIRST_CALL, IMPORT, KERNELS
@@ -49,6 +52,8 @@ def _new_then_cached(library: str, options: Options, repeat: int) -> Record:
     command = [sys.executable, "-P", first_calls.__file__, library, *map(str, shape)]
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {_CACHE_VARIABLES[library]: folder}
+        # Installing compiles a package to bytecode, and a checkout may not have been.
+        compileall.compile_dir(Path(eltwise.__file__).parent, quiet=1)
         return {
             state: json.loads(subprocess.check_output(command, env=environment))
             for state in ("new", "cached")

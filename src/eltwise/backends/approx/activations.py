@@ -85,25 +85,24 @@ _MISH_BITS = 5
 _MISH_SCALE = 2.0**-_MISH_BITS
 
 
-def _mish_terms(x: Symbol) -> tuple[Symbol, Symbol, Symbol]:
-    """x cut off below, x cut off on both sides, and the enlarged exponential of that."""
-    raised = maximum(x, (1 - _MISH_BITS - x.dtype.max_exponent) * LN2)
-    near = minimum(raised, 21)
-    return raised, near, exp_in_range(near, lowered=-_MISH_BITS)
+def _mish_terms(x: Symbol) -> tuple[Symbol, Symbol]:
+    """x cut off on both sides, and the enlarged exponential of that."""
+    near = minimum(maximum(x, (1 - _MISH_BITS - x.dtype.max_exponent) * LN2), 21)
+    return near, exp_in_range(near, lowered=-_MISH_BITS)
 
 
 @expands("mish")
 def _mish(x: Symbol) -> Symbol:
     """With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2)."""
-    raised, _, e = _mish_terms(x)
+    near, e = _mish_terms(x)
     n = e * muladd(e, _MISH_SCALE, 2)
-    return raised * _MISH_SCALE * (n / muladd(n, _MISH_SCALE, 2))
+    return where(x > near, x, near * (n / muladd(n, _MISH_SCALE, 2)) * _MISH_SCALE)
 
 
 @expands("mish_slope")
 def _mish_slope(x: Symbol) -> Symbol:
     """A quotient of polynomials in e = exp(x). For x > 0 it gives only the excess over 1."""
-    _, near, enlarged = _mish_terms(x)
+    near, enlarged = _mish_terms(x)
     e = muladd(enlarged, _MISH_SCALE, x.dtype.eps**2)  # the addend keeps it normal
     left = fma(muladd(horner(e, (1, 0.25)), e, near + 1.5), e, near + 1) * _MISH_SCALE * enlarged
     right = muladd(muladd(near - 0.5, e, near - 1), e, -1)

@@ -93,7 +93,8 @@ class Sweep:
         for _, cursor in (*operands.loads, *operands.stores):
             if cursor.pattern.lanes in (Lanes.STRIDED, Lanes.EACH_COLUMN):
                 work += 3 * self._vectors.lanes
-        return 4 if work <= 200 else 2 if work <= 500 else 1
+        # A sum brings a second kernel to compile, and gains next to nothing from four.
+        return 4 if work <= (64 if operands.sums else 200) else 2 if work <= 500 else 1
 
     def _descend(self, axis: int, operands: Operands) -> None:
         for item, (value,) in self._evaluate(axis - 1, [operands], None).items():
