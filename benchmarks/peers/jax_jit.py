@@ -48,6 +48,9 @@ def contenders(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contend
 
 
 def _as_given(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:
+    if cell.spellings.jax is None:
+        return
+
     def function(*arrays: jax.Array) -> Any:  # JAX has no views, but XLA fuses their indexing
         return cell.spellings.jax(*cell.view(jnp, *arrays))
 
