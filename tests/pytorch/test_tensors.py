@@ -261,6 +261,15 @@ def test_a_0_d_tensor_keeps_its_precision_until_it_meets_one_with_axes():
     assert_close(second, torch.tensor(90000.0))
 
 
+def test_a_0_d_tensor_is_still_an_array():
+    def formula(x, t):
+        doubled = t * 2
+        doubled.add_(1)
+        return ew.reglu(x, doubled)
+
+    assert ew.fuse(formula)(torch.ones(2), torch.tensor(3.0)).tolist() == [7, 7]
+
+
 class _Scaled(torch.nn.Module):
     def __init__(self):
         super().__init__()

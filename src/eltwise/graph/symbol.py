@@ -13,7 +13,7 @@ import numpy as np
 from eltwise import registry
 from eltwise.errors import TraceError
 from eltwise.graph.dtypes import BOOL, NUMBER, DType, promote, stored_type
-from eltwise.graph.node import Node, constant, node
+from eltwise.graph.node import Node, constant, leaves, node
 from eltwise.graph.simplify import simplified
 
 # What `np.<name>` means on a traced value. The catalogue fills this in.
@@ -174,6 +174,11 @@ class Symbol:
     def dtype(self) -> DType:
         return self.node.dtype
 
+    @property
+    def is_array(self) -> bool:
+        """False for a number, and for what follows from numbers alone."""
+        return self.node.varies or bool(leaves([self.node], "array"))
+
     def __repr__(self) -> str:
         return f"<traced {self.dtype}>"
 
@@ -192,7 +197,7 @@ class Symbol:
 
     def update(self, result: Symbol) -> Symbol:
         """An operation in place. Other names for this array see it; its views become unusable."""
-        if not self.node.varies:  # numbers are immutable
+        if not self.is_array:  # numbers are immutable
             return result
         is_stored_float = self.dtype.is_float and self.dtype is not NUMBER
         self.node = (convert(result, self.dtype) if is_stored_float else result).node
@@ -273,7 +278,7 @@ class Symbol:
         return registry.SPELLINGS[function](*args, **kwargs or {})
 
     def _refuse(self, action: str, remedy: str) -> NoReturn:
-        if not self.node.varies:
+        if not self.is_array:
             remedy += " If this number selects the formula, name it in fuse(static=...)."
         raise UntraceableError(action, remedy, self.node)
 

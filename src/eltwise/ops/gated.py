@@ -16,7 +16,7 @@ def _halves(x: Symbol, other: Symbol | None, dim: int, interleaved: bool) -> tup
     if other is None:
         return split(x, 2, interleaved=interleaved, axis=dim)
     # PyTorch takes the axis in this place, and as a factor it would be silently wrong.
-    if x.node.varies and not as_node(other).varies:
+    if x.is_array and not Symbol(as_node(other)).is_array:
         raise ArgumentTypeError("the second half must be an array. For an axis, write dim=.")
     return x, other
 
