@@ -1,6 +1,6 @@
 """One call, described: its operands in numbered slots, its traced outputs, and its loops."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,9 +77,7 @@ class Call:
         self._is_volatile = formula.is_volatile
 
         self.outputs, self.shapes = resolve_shapes(self.traced, self.layouts, self.names)
-        self.float_types = set(
-            arithmetic_types(self.traced)
-        )  # those that the compute type must hold
+        self.float_types = set(arithmetic_types(self.traced))  # which `compute` must hold
 
     def _admit(self, name: str, value: Any) -> Any:
         # What is not an operand yet is a setting or a default.
@@ -176,17 +174,18 @@ class Call:
         if 0 not in shape:
             self._assignments.append((turn, shape, assignment))
 
-    def _deciding_types(self) -> Iterable[DType]:
+    @property
+    def compute(self) -> DType:
+        """The one type that the call's arithmetic is done in."""
         stored = self.float_types - {NUMBER}
-        return stored or [self.default_float if self.float_types else FLOAT32]
+        return compute_type(*stored or [self.default_float if self.float_types else FLOAT32])
 
     def loops(self) -> list[Loop]:
-        compute = compute_type(*self._deciding_types())
         groups: dict[tuple[int, Shape], list[Assignment]] = {}
         for turn, shape, assignment in sorted(self._assignments, key=lambda item: item[0]):
             groups.setdefault((turn, shape), []).append(assignment)
         prepare = self._lifted if self._is_volatile else tuple
-        return [Loop(shape, prepare(group), compute) for (_, shape), group in groups.items()]
+        return [Loop(shape, prepare(group), self.compute) for (_, shape), group in groups.items()]
 
     def _lifted(self, assignments: Sequence[Assignment]) -> tuple[Assignment, ...]:
         """With run-time numbers for constants, so that new ones need no new kernel."""

@@ -111,9 +111,12 @@ def _either(a: Symbol, b: Symbol) -> Symbol:
 
 
 @lru_cache(maxsize=256)
-def values_only(roots: tuple[Node, ...]) -> tuple[Node, ...]:
-    """The graph without the notes that only shapes and derivatives need."""
-    notes = ("with_slopes", "shaped_like", "detach")
+def values_only(roots: tuple[Node, ...], *, keep_detach: bool = False) -> tuple[Node, ...]:
+    """The graph without the notes that only shapes and derivatives need.
+
+    A host that may differentiate the result by its own rules must still be told of a `detach`.
+    """
+    notes = ("with_slopes", "shaped_like", *(() if keep_detach else ("detach",)))
     return rewrite(roots, lambda old, args: args[0] if old.op in notes else with_args(old, args))
 
 

@@ -14,7 +14,7 @@ from eltwise.calls.formula import Formula, leaves_of, map_leaves
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import Gradients, Term
 from eltwise.errors import ArgumentError
-from eltwise.graph.dtypes import FLOAT64, DType, compute_type
+from eltwise.graph.dtypes import FLOAT64, DType
 from eltwise.graph.node import NewAxes, Node, Part, Path, View, array, leaves, substitute
 from eltwise.graph.symbol import Symbol, as_number
 from eltwise.hosts.pytorch.flat import flatten
@@ -35,7 +35,7 @@ def backward(formula: Formula, request: Request, operands: Sequence[Any]) -> Any
     with COMPILE_LOCK:
         gradients = Gradients(formula, request)
         terms, call = gradients.terms(), place_gradients(gradients)
-    wide = compute_type(*call.float_types)  # so that sums are rounded once, at the end
+    wide = call.compute  # so that sums are rounded once, at the end
     flat = [term.value for group in terms.values() for term in group]
     values = iter(_evaluate(call, operands, flat, [wide] * len(flat)))
     device = _device(call, operands)
@@ -107,11 +107,12 @@ def _evaluate(
     if not values:
         return []
     # A compiler would specialise on a symbolic float, but not on the contents of a tensor.
-    numbers = {leaf: value_of(leaf) for leaf in leaves(values, "number")}
-    symbolic = {leaf: x for leaf, x in numbers.items() if isinstance(x, torch.SymFloat)}
-    boxes = {leaf: array(View(leaf.attr), FLOAT64) for leaf in symbolic}
-    boxed = substitute(values, {leaf: as_number(Symbol(box)).node for leaf, box in boxes.items()})
-    graph, inputs = flatten(boxed, tuple(types))
+    boxes = {
+        leaf: as_number(Symbol(array(View(leaf.attr), FLOAT64))).node
+        for leaf in leaves(values, "number")
+        if isinstance(value_of(leaf), torch.SymFloat)
+    }
+    graph, inputs = flatten(substitute(values, boxes) if boxes else tuple(values), tuple(types))
     return evaluate(graph, *map(value_of, inputs))
 
 

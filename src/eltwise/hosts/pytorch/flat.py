@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 
-from eltwise.arrays.frame import used_reader
 from eltwise.arrays.tensor import TORCH
 from eltwise.calls.call import Request
 from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs
@@ -23,7 +22,7 @@ class _KernelRoute:
     """For tensors that are known to be plain, whatever is watching further out."""
 
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
-        return dispatcher.run(TORCH, key if key and used_reader(key) else None, args, kwargs)
+        return dispatcher.run(TORCH, key, args, kwargs)
 
     def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
         return dispatcher.request(TORCH, args, kwargs)[0]

@@ -15,7 +15,7 @@ from eltwise.calls.executable import compile_call
 from eltwise.calls.formula import Formula, frozen_formula
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import OPTIONS, Gradients, gradients_of
-from eltwise.graph.dtypes import DType, compute_type
+from eltwise.graph.dtypes import DType
 from eltwise.graph.node import Node, topological
 from eltwise.graph.symbol import Symbol
 from eltwise.ops.rectifiers import relu
@@ -97,10 +97,9 @@ def choose_saved(gradients: Gradients) -> tuple[list[Operand], bool]:
     outputs = [grad.layout for grad in gradients.options["grad"]]
     if not inputs or _bytes(outputs) > _bytes(call.layouts[item.slot] for item in inputs):
         return inputs, False
-    compute = compute_type(*call.float_types)
     pairs = zip(call.outputs, outputs, strict=True)
     is_exact = all(
-        item.dtype is compute or _keeps_its_zeros(value, item.dtype, compute)
+        item.dtype is call.compute or _keeps_its_zeros(value, item.dtype, call.compute)
         for value, item in pairs
     )
     return (

@@ -9,8 +9,9 @@ import torch
 
 from eltwise.arrays.tensor import TORCH, TORCH_TYPES
 from eltwise.backends.lower import with_machine_types
+from eltwise.graph.derive import values_only
 from eltwise.graph.dtypes import FLOAT32, NUMBER, compute_type
-from eltwise.graph.node import Node, rewrite, topological, with_args
+from eltwise.graph.node import Node, topological
 from eltwise.graph.precision import arithmetic_types
 from eltwise.hosts.pytorch.flat import Flat
 from eltwise.locking import COMPILE_LOCK
@@ -72,12 +73,9 @@ _OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 @lru_cache(maxsize=256)
 def _typed(graph: Flat) -> tuple[Node, ...]:
-    def without_notes(old: Node, args: tuple[Node, ...]) -> Node:
-        return args[0] if old.op in ("with_slopes", "shaped_like") else with_args(old, args)
-
     with COMPILE_LOCK:
         compute = compute_type(*arithmetic_types(graph.outputs) - {NUMBER} or [FLOAT32])
-        return with_machine_types(rewrite(graph.outputs, without_notes), compute)
+        return with_machine_types(values_only(graph.outputs, keep_detach=True), compute)
 
 
 def replay(graph: Flat, inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:

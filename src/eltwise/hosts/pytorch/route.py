@@ -13,7 +13,14 @@ import torch
 
 from eltwise.arrays.frame import used_reader
 from eltwise.arrays.ndarray import as_plain
-from eltwise.arrays.tensor import TORCH, in_forward_mode, is_in_memory, is_intercepted, materialized
+from eltwise.arrays.tensor import (
+    PLAIN_TYPES,
+    TORCH,
+    in_forward_mode,
+    is_in_memory,
+    is_intercepted,
+    materialized,
+)
 from eltwise.calls.call import Request
 from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs, is_same_call
 from eltwise.calls.formula import leaves_of
@@ -61,7 +68,7 @@ class TorchRoute:
 
 
 def _predates_reader(key: bytes, arguments: tuple[Args, Kwargs]) -> bool:
-    is_read = (type(value) in (torch.Tensor, torch.nn.Parameter) for value in leaves_of(arguments))
+    is_read = (type(value) in PLAIN_TYPES for value in leaves_of(arguments))
     return not used_reader(key) and any(is_read)
 
 
@@ -71,8 +78,8 @@ def _plain(name: str, value: Any) -> Any:
         if name == "out" and real is not value:
             raise ArgumentError("`out` is a lazily negated or zero tensor. Pass an ordinary one.")
         return real
-    if name == "dtype" or TORCH.is_number(value):
-        return value if type(value) is not int else as_plain(value, name)
+    if name == "dtype" or isinstance(value, torch.SymFloat | torch.SymInt):
+        return value
     plain = value.item() if isinstance(value, np.generic) else as_plain(value, name)
     if isinstance(plain, np.ndarray):
         raise ArgumentTypeError(
