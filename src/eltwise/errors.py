@@ -19,3 +19,11 @@ class ArgumentError(EltwiseError, ValueError):
 
 class ArgumentTypeError(EltwiseError, TypeError):
     """An argument is missing, unknown, or of an unusable type. Nothing has been written."""
+
+
+class DeviceError(EltwiseError, RuntimeError):
+    """A device is missing, lacks what a call needs, or has failed."""
+
+
+class FormatError(EltwiseError, ValueError):
+    """A file is damaged or past a limit, or its format cannot express what was to be saved."""
