@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import eltwise as ew
+from eltwise.cli.timing import Call
 
-Call = Callable[[], Any]
 Draw = Callable[[np.random.Generator], Sequence[np.ndarray]]
 Record = dict[str, Any]  # what was measured in one cell, as it is stored in JSON
 

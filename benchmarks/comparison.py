@@ -11,7 +11,7 @@ from benchmarks.floor import floor_seconds
 from benchmarks.inputs import generator
 from benchmarks.interfaces import INTERFACES, OURS, Interface
 from benchmarks.peers import PEERS
-from benchmarks.timing import interleave
+from eltwise.cli.timing import interleave
 
 PREALLOCATED = " (out)"
 YARDSTICK = "yardstick"

@@ -8,7 +8,7 @@ import torch
 
 import eltwise as ew
 from benchmarks.inputs import aligned_copy
-from benchmarks.timing import Timing, interleave
+from eltwise.cli.timing import Timing, interleave
 
 _SIZES_PER_DOUBLING = 4
 _timings: dict[int, Timing] = {}

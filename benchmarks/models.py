@@ -17,7 +17,7 @@ from transformers.models.dac.modeling_dac import Snake1d
 
 from benchmarks import machine
 from benchmarks.tables import duration, table
-from benchmarks.timing import interleave
+from eltwise.cli.timing import interleave
 
 EAGER, OURS, INDUCTOR, NO_SNAKE = "Eager", "eltwise", "Inductor", "Snake deleted"
 _TOLERATED_ERROR = 0.01  # loose: in DAC, a last bit can change which code is the nearest

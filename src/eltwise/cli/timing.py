@@ -5,12 +5,12 @@ import gc
 import os
 import statistics
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from time import perf_counter, process_time, sleep
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from benchmarks.cell import Call
+Call = Callable[[], Any]
 
 _WARM_SECONDS = 0.002
 _TURN_SECONDS = 0.004
