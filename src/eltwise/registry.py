@@ -2,17 +2,28 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_HOST_MODULES = {"torch": "eltwise.hosts.pytorch"}
+# A library -> its host's module. A call on several kinds of array goes to the first host here, so
+# a library whose arrays hold another's comes before that one.
+_HOST_MODULES = {
+    "xarray": "eltwise.hosts.xarray",
+    "pandas": "eltwise.hosts.pandas",
+    "dask.array": "eltwise.hosts.dask",
+    "jax": "eltwise.hosts.jax",
+    "torch.distributed.tensor": "eltwise.hosts.pytorch.sharded",
+    "torch": "eltwise.hosts.pytorch",
+    "cupy": "eltwise.hosts.cupy",
+    "pyopencl.array": "eltwise.hosts.pyopencl",
+}
 
 # What a host's module fills in.
-# (a host's array type, the `Route` of calls on such arrays)
-ROUTES: list[tuple[type, Any]] = []
+# (a host's array types, the `Route` of calls on them, whose class is defined under that module)
+ROUTES: list[tuple[type | tuple[type, ...], Any]] = []
 # A host's function, or the name of one of its arrays' methods -> what it means on traced values
 SPELLINGS: dict[object, Callable[..., Any]] = {}
 # A host's element type -> the name of ours
@@ -34,6 +45,19 @@ def load_hosts() -> None:
         if library not in _loaded and sys.modules.get(library) is not None:
             importlib.import_module(module)
             _loaded.add(library)
+
+
+def route_for(values: Sequence[object]) -> Any:
+    """The route of the first host that owns one of a call's values, or None."""
+    load_hosts()
+    owners = [route for kind, route in ROUTES if any(isinstance(value, kind) for value in values)]
+    return min(owners, key=_precedence, default=None)
+
+
+def _precedence(route: object) -> int:
+    home = type(route).__module__
+    ranks = (rank for rank, host in enumerate(_HOST_MODULES.values()) if home.startswith(host))
+    return next(ranks, len(_HOST_MODULES))
 
 
 def traced_as_one_call(method: Method) -> Method:

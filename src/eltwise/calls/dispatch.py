@@ -125,12 +125,7 @@ class Dispatcher:
     def _route(self, args: Args, kwargs: Kwargs) -> Route:
         if self._only_route:
             return self._default_route
-        registry.load_hosts()
-        values = leaves_of((args, kwargs))
-        for kind, route in registry.ROUTES:
-            if any(isinstance(value, kind) for value in values):
-                return route  # type: ignore[no-any-return]
-        return self._default_route
+        return registry.route_for(leaves_of((args, kwargs))) or self._default_route
 
     def _inline(self, args: Args, kwargs: Kwargs) -> Any:
         name = self.formula.name

@@ -1,0 +1,1 @@
+"""CuPy. Importing this registers it."""

@@ -1,0 +1,1 @@
+"""Dask. Importing this registers it."""

@@ -1,0 +1,1 @@
+"""JAX. Importing this registers it."""

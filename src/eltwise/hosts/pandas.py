@@ -1,0 +1,1 @@
+"""pandas. Importing this registers it."""

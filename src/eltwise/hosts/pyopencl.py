@@ -1,0 +1,1 @@
+"""PyOpenCL. Importing this registers it."""

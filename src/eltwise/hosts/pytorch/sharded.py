@@ -1,0 +1,1 @@
+"""DTensor. Importing this registers it."""

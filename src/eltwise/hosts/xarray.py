@@ -1,0 +1,1 @@
+"""xarray. Importing this registers it."""
