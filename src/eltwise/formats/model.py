@@ -1,0 +1,44 @@
+"""A model as most formats see it: a flat list of steps that read and write named tensors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eltwise.op import Op
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One layer of a file. With an `op` it is element-wise; without, it is foreign.
+
+    Names are the file's own, of any spelling. `inputs` go to the op's arguments in order, passing
+    over those in `settings` and `parameters`, and `outputs` has a name for each of its results.
+    """
+
+    name: str
+    kind: str  # its type, in the file's words
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    op: Op | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # NumPy arrays
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON values, under a format's name
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Steps in running order. One that writes a name already in use hides the earlier tensor.
+
+    Every tensor that a step reads is among `inputs` or is written by an earlier step.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    steps: Sequence[Step]
+    is_layer: bool = False  # a lone operator, which is a `Layer` and not a `Network` of one
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_layer(cls, step: Step) -> "Model":
+        return cls(step.name, step.inputs, step.outputs, [step], is_layer=True)
