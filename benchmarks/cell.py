@@ -54,6 +54,7 @@ class Cell:
     spare_compiles: bool = False
     # Makes one more call to interleave with the contenders, from the interface and a generator.
     yardstick: Callable[..., Call] | None = None
+    note: str = ""  # what the name does not tell
 
     def operands_and_grads(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         count = len(arrays) - (0 if self.passes is Pass.FORWARD else self.results)

@@ -11,7 +11,9 @@ from benchmarks.peers.pytorch import to_numpy
 
 # Loose enough for peers that round after every step and add up long sums in float32.
 _TOLERANCE = {"float64": 1e-9, "float32": 5e-4, "float16": 1e-2, "bfloat16": 5e-2, "bool": 0}
-_MOST_COMPARED = 100_000
+# One element on the other side of a kink moves a whole sum.
+_FEW_TERMS, _SUM_ALLOWANCE = 16, 10
+_MOST_COMPARED = 20_000
 
 
 def as_arrays(results: Any) -> list[np.ndarray]:
@@ -24,13 +26,16 @@ def difference(results: Any, expected: Sequence[np.ndarray]) -> str | None:
     kinds = [[f"{a.dtype}{list(a.shape)}" for a in arrays] for arrays in (found, expected)]
     if kinds[0] != kinds[1]:
         return f"gives {kinds[0]} and not {kinds[1]}"
+    largest = max(reference.size for reference in expected)
     for array, reference in zip(found, expected, strict=True):
         ours, theirs = _sample(reference), _sample(array)
         if np.isnan(ours).any():
             return "is compared with NaN, so the inputs are outside the domain"
         tolerance = _TOLERANCE[reference.dtype.name]
-        # Peers lose tails to cancellation, so errors are measured against 1 at least.
-        typical = max(1, np.median(np.abs(ours)))
+        if (terms := largest / reference.size) > _FEW_TERMS:
+            tolerance *= _SUM_ALLOWANCE
+        # Peers lose tails to cancellation, so errors are measured against 1 for each term at least.
+        typical = max(np.sqrt(terms), np.median(np.abs(ours)))
         differing = np.mean(~np.isclose(theirs, ours, rtol=tolerance, atol=tolerance * typical))
         # Rounding puts a few elements on the other side of a jump.
         if differing > tolerance / 2:

@@ -53,6 +53,7 @@ def compare(cell: Cell, options: Options, earlier: Record | None) -> Record:
     seconds = {name: statistics.median(times) for name, times in turns.items()}
     moved, working_set = _traffic(cell, inputs, as_arrays(calls[OURS]()))
     return {
+        "note": cell.note,
         "shapes": [list(array.shape) for array in inputs],
         "ours": seconds[OURS],
         "ours preallocated": seconds.get(OURS + PREALLOCATED, seconds[OURS]),

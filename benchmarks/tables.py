@@ -1,5 +1,6 @@
 """Markdown tables, and the one that groups of compared cells share."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from benchmarks.cell import Record
@@ -18,6 +19,10 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
+def shape_text(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape)) or "0-d"
+
+
 def table(rows: Sequence[Mapping[str, str]]) -> str:
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -34,7 +39,7 @@ def comparison_table(records: Sequence[Record], yardstick: str | None = None) ->
 
 
 def _row(record: Record, yardstick: str | None) -> dict[str, str]:
-    row = {"Cell": record["cell"], "Shape": "×".join(map(str, record["shapes"][0]))}
+    row = {"Cell": record["cell"], "Shape": shape_text(max(record["shapes"], key=math.prod))}
     for suffix, preallocated in (("", False), (", out", True)):
         peer, seconds = fastest_peer(record, preallocated)
         row["Ours" + suffix] = duration(our_seconds(record, preallocated))

@@ -40,7 +40,13 @@ def test_every_op_has_a_cell_in_every_type():
 
 @pytest.mark.parametrize(
     ("group", "ending"),
-    [("builtins", " 1K"), ("fused", " 1M"), ("catalogue", " float32"), ("layouts", "")],
+    [
+        ("builtins", " 1K"),
+        ("fused", " 1M"),
+        ("catalogue", " float32"),
+        ("layouts", ""),
+        ("random", "64K"),
+    ],
 )
 def test_the_peers_do_the_same_work_as_we_do(group, ending, rng):
     cells = [cell for cell in GROUPS[group].cells(SMALL) if cell.name.endswith(ending)]

@@ -1,8 +1,18 @@
 """One module for each group of cells."""
 
-from benchmarks.groups import builtins, call, catalogue, fused, layouts, memory, start, values
+from benchmarks.groups import (
+    builtins,
+    call,
+    catalogue,
+    fused,
+    layouts,
+    memory,
+    random,
+    start,
+    values,
+)
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module.GROUP
-    for module in (builtins, fused, catalogue, layouts, call, start, memory, values)
+    for module in (builtins, fused, random, catalogue, layouts, call, start, memory, values)
 }
