@@ -1,9 +1,18 @@
 """Fused, differentiable element-wise operators, compiled in milliseconds without a C compiler."""
 
 import importlib
+from typing import TYPE_CHECKING
 
 from eltwise.arrays.pool import release_memory
-from eltwise.errors import ArgumentError, ArgumentTypeError, EltwiseError, ParseError, TraceError
+from eltwise.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DeviceError,
+    EltwiseError,
+    FormatError,
+    ParseError,
+    TraceError,
+)
 from eltwise.op import Op, fuse, grad, parse
 from eltwise.ops.arithmetic import (
     abs,
@@ -119,16 +128,40 @@ from eltwise.ops.trigonometric import (
 from eltwise.ops.views import split
 from eltwise.settings import devices, get_num_threads, set_num_threads
 
+if TYPE_CHECKING:
+    from eltwise.layers import Context, Layer, Network
+    from eltwise.layers.errors import (
+        AlreadyBuiltError,
+        ContextError,
+        DuplicateNameError,
+        LifecycleError,
+        ModeError,
+        NotBuiltError,
+        WrongDeviceError,
+    )
+
 __version__ = "0.1.0"
 clip = clamp  # the array API's name
 
 __all__ = [
+    "AlreadyBuiltError",
     "ArgumentError",
     "ArgumentTypeError",
+    "Context",
+    "ContextError",
+    "DeviceError",
+    "DuplicateNameError",
     "EltwiseError",
+    "FormatError",
+    "Layer",
+    "LifecycleError",
+    "ModeError",
+    "Network",
+    "NotBuiltError",
     "Op",
     "ParseError",
     "TraceError",
+    "WrongDeviceError",
     "abs",
     "acos",
     "acosh",
@@ -248,10 +281,33 @@ __all__ = [
     "where",
     "xielu",
     "xlogy",
-]  # fmt: skip
+]
+
+# Imported on first use, so that a program that needs only ops does not wait for them.
+_ON_DEMAND = {
+    "eltwise.layers": ("Context", "Layer", "Network"),
+    "eltwise.layers.errors": (
+        "AlreadyBuiltError",
+        "ContextError",
+        "DuplicateNameError",
+        "LifecycleError",
+        "ModeError",
+        "NotBuiltError",
+        "WrongDeviceError",
+    ),
+}
+
+if not TYPE_CHECKING:  # or every misspelt name would type-check
+
+    def __getattr__(name):
+        if name == "nn":  # which imports PyTorch
+            return importlib.import_module("eltwise.nn")
+        for module, names in _ON_DEMAND.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(module), name)
+                return globals()[name]
+        raise AttributeError(f"module 'eltwise' has no attribute {name!r}")
 
 
-def __getattr__(name: str) -> object:
-    if name == "nn":  # on demand, since it imports PyTorch
-        return importlib.import_module("eltwise.nn")
-    raise AttributeError(f"module 'eltwise' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
