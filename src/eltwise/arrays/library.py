@@ -3,9 +3,14 @@
 from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
+from numpy.typing import NDArray
+
 from eltwise.errors import ArgumentTypeError
 from eltwise.graph.dtypes import DType
 from eltwise.plan.layout import Layout
+
+# Reserved memory. It gives an array with a dense layout, or None while an earlier one is reachable.
+Block = Callable[[Layout], Any]
 
 
 class ArrayLibrary(Protocol):
@@ -31,6 +36,23 @@ class ArrayLibrary(Protocol):
 
     def allocator(self, layout: Layout) -> Callable[[], Any] | None:
         """What makes an uninitialised array; None leaves it to NumPy's C interface."""
+
+
+class Place(ArrayLibrary, Protocol):
+    """One library's arrays on one device."""
+
+    device: str
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        """A copy of a NumPy array, here."""
+
+    def download(self, array: Any) -> NDArray[Any]:
+        """A NumPy array with the same values, which on the CPU may share the memory."""
+
+    def synchronize(self) -> None:
+        """Wait for the work that has been queued."""
+
+    def block(self, nbytes: int) -> Block: ...
 
 
 def unsupported_type(name: str, dtype: object, method: str) -> ArgumentTypeError:

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eltwise.arrays import pool
-from eltwise.arrays.library import ArrayLibrary, unsupported_type
+from eltwise.arrays.library import Block, Place, unsupported_type
 from eltwise.errors import ArgumentTypeError
 from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, NUMBER, STORED, DType, promote
-from eltwise.plan.layout import Layout
+from eltwise.plan.layout import Layout, Shape
 
 Array = NDArray[Any]
 _CONVERTIBLE = (np.ndarray, np.generic, list, range, memoryview, stdlib_array.array)
 _SETTINGS = (bool, str, type(None))
 _PAGE = 4096
+_Pages = tuple[Array, int]  # some memory, and where its first whole page starts
 
 
 @lru_cache(maxsize=64)
@@ -39,26 +40,19 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     return np.dtype(dtype.name)
 
 
-class _NumPy:
-    mark_written: Callable[[Any], None] | None = None
+class NumPyRules:
+    """For every library whose arrays have NumPy's attributes and promote as NumPy's do."""
 
-    def is_array(self, value: object) -> bool:
-        return type(value) is np.ndarray
+    mark_written: Callable[[Any], None] | None = None
 
     def is_number(self, value: object) -> bool:
         return type(value) in (float, int)
 
-    def layout(self, array: Array, name: str) -> Layout:
+    def layout(self, array: Any, name: str) -> Layout:
         dtype = _stored(array.dtype)
         if dtype is None:
             raise unsupported_type(name, array.dtype, "astype")
         return Layout(array.shape, array.strides, dtype, not array.dtype.isnative)
-
-    def is_writeable(self, array: Array) -> bool:
-        return array.flags.writeable
-
-    def address(self, array: Array) -> int:
-        return array.ctypes.data
 
     def default_float(self, arrays: Collection[Layout]) -> DType:
         widest = promote(*(array.dtype for array in arrays if array.dtype.is_float))
@@ -71,31 +65,60 @@ class _NumPy:
             return NUMBER
         return promote(self.default_float(arrays), FLOAT32 if array.dtype.bits == 16 else FLOAT64)
 
+
+class _NumPy(NumPyRules):
+    device = "cpu"
+
+    def is_array(self, value: object) -> bool:
+        return type(value) is np.ndarray
+
+    def is_writeable(self, array: Array) -> bool:
+        return array.flags.writeable
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
     def allocator(self, layout: Layout) -> Callable[[], Array] | None:
-        return _pooled_allocator(layout) if layout.nbytes >= pool.SMALLEST_POOLED else None
+        if layout.nbytes < pool.SMALLEST_POOLED:
+            return None
+        # Rounded up by at most an eighth, so that similar shapes share blocks.
+        size = layout.nbytes + -layout.nbytes % (1 << layout.nbytes.bit_length() - 4)
+        reuse = partial(_array_in, layout.shape, numpy_type(layout.dtype), layout.strides)
+
+        def make() -> tuple[_Pages, Array | None]:
+            pages = _reserve(size)
+            return pages, reuse(pages)
+
+        return partial(pool.allocate, NUMPY, size, reuse, make)
+
+    def upload(self, array: Array) -> Array:
+        return np.array(array)
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def synchronize(self) -> None:
+        """A call on the CPU has finished by the time it returns."""
+
+    def block(self, nbytes: int) -> Block:
+        pages = _reserve(nbytes)
+        return lambda item: _array_in(item.shape, numpy_type(item.dtype), item.strides, pages)
 
 
-NUMPY: ArrayLibrary = _NumPy()
+NUMPY: Place = _NumPy()
 
 
-def _pooled_allocator(layout: Layout) -> Callable[[], Array]:
-    """A result is a page-aligned view of a block. NumPy makes every view of that view refer to the
-    block itself, so the block's reference count tells whether anyone can still reach it."""
-    shape, strides, dtype = layout.shape, layout.strides, numpy_type(layout.dtype)
-    # Rounded up by at most an eighth, so that similar shapes share blocks.
-    size = layout.nbytes + -layout.nbytes % (1 << layout.nbytes.bit_length() - 4) + _PAGE
+def _reserve(nbytes: int) -> _Pages:
+    memory = np.empty(nbytes + _PAGE, np.uint8)
+    return memory, -memory.ctypes.data % _PAGE
 
-    def reuse(block: tuple[Array, int]) -> Array | None:
-        memory, start = block
-        is_free = sys.getrefcount(memory) == pool.REFERENCES_WHEN_FREE
-        return np.ndarray(shape, dtype, memory, start, strides) if is_free else None
 
-    def make() -> tuple[tuple[Array, int], Array]:
-        memory = np.empty(size, np.uint8)
-        start = -memory.ctypes.data % _PAGE
-        return (memory, start), np.ndarray(shape, dtype, memory, start, strides)
-
-    return partial(pool.allocate, NUMPY, size, reuse, make)
+def _array_in(shape: Shape, dtype: np.dtype[Any], strides: Shape, pages: _Pages) -> Array | None:
+    """NumPy makes every view of a view refer to the memory's owner, so the owner's reference count
+    tells whether anyone can still reach it."""
+    memory, start = pages
+    is_free = sys.getrefcount(memory) == pool.REFERENCES_WHEN_FREE
+    return np.ndarray(shape, dtype, memory, start, strides) if is_free else None
 
 
 def as_plain(value: Any, name: str) -> Any:

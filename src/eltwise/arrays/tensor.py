@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
@@ -14,11 +15,12 @@ from torch.utils import _python_dispatch
 from eltwise.arrays import pool
 from eltwise.arrays.cpython import capsule_entry
 from eltwise.arrays.frame import READERS, Reader
-from eltwise.arrays.library import ArrayLibrary, unsupported_type
+from eltwise.arrays.library import Block, Place, unsupported_type
+from eltwise.arrays.ndarray import Array, numpy_type
 from eltwise.backends.cpu import runtime
 from eltwise.errors import ArgumentTypeError
 from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType, promote
-from eltwise.plan.layout import Layout
+from eltwise.plan.layout import Layout, Shape
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 TORCH_TYPES: dict[DType, torch.dtype] = {own: getattr(torch, name) for name, own in STORED.items()}
@@ -28,7 +30,7 @@ OWN_TYPES = {theirs: own for own, theirs in TORCH_TYPES.items()}
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 _DESCRIBE_WITHOUT_SYNC = 5  # its place in version 1 of DLPackExchangeAPI
 _TYPICAL_SIZE = 5040
-_Block = tuple[torch.UntypedStorage, int]  # with the address of its C++ object
+_Storage = tuple[torch.UntypedStorage, int]  # with the address of its C++ object
 
 # Each is false unless something stands between a call and the tensors' memory.
 _INTERCEPTIONS: tuple[Callable[[], object], ...] = (
@@ -62,7 +64,10 @@ def materialized(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone() if is_zero or tensor.is_neg() else tensor
 
 
-class _Torch:
+class TorchRules:
+    """What holds for tensors on any device."""
+
+    device = "cpu"
     mark_written: Callable[[Any], None] | None = staticmethod(
         torch.autograd.graph.increment_version
     )
@@ -104,34 +109,66 @@ class _Torch:
         has_rival = any(other.dtype.is_float and other.shape for other in arrays)
         return array.dtype if array.dtype.is_float and not has_rival else NUMBER
 
+    def upload(self, array: Array) -> torch.Tensor:
+        # As bytes, since PyTorch takes neither NumPy's bfloat16 nor the other byte order.
+        native = np.array(array, array.dtype.newbyteorder("="), order="C")
+        tensor = torch.empty(array.shape, dtype=getattr(torch, native.dtype.name), device="cpu")
+        _bytes_of(tensor).numpy()[:] = native.reshape(-1).view(np.uint8)
+        return tensor.to(self.device)
+
+    def download(self, array: torch.Tensor) -> Array:
+        raw = _bytes_of(materialized(array.detach()).cpu()).numpy()
+        return raw.view(numpy_type(self.layout(array, "array").dtype)).reshape(array.shape)
+
+    def block(self, nbytes: int) -> Block:
+        kept = _storage_of(torch.empty(nbytes, dtype=torch.uint8, device=self.device))
+        return lambda layout: _tensor_in(nbytes, *geometry(layout), kept)
+
+
+class _Torch(TorchRules):
     def allocator(self, layout: Layout) -> Callable[[], torch.Tensor]:
-        shape, strides, dtype = geometry(layout)
-        fresh = partial(_empty_strided, shape, strides, dtype)
+        fresh = partial(_empty_strided, *geometry(layout))
         size = layout.nbytes  # exactly, since saving a tensor writes its whole storage
         if size < pool.SMALLEST_POOLED:
             return fresh
 
-        def reuse(block: _Block) -> torch.Tensor | None:
-            storage, handle = block
-            if sys.getrefcount(storage) != pool.REFERENCES_WHEN_FREE:
-                return None
-            if torch._C._storage_Use_Count(handle) != 1 or _is_spoilt(size, block):
-                return None
-            tensor: torch.Tensor = _empty_strided((0,), (1,), dtype).set_(
-                storage, 0, shape, strides
-            )
-            return tensor
-
-        def make() -> tuple[_Block, torch.Tensor]:
+        def make() -> tuple[_Storage, torch.Tensor]:
             pool.forget(TORCH, _is_spoilt)
             tensor = fresh()
-            storage = tensor.untyped_storage()
-            return (storage, storage._cdata), tensor
+            return _storage_of(tensor), tensor
 
+        reuse = partial(_tensor_in, size, *geometry(layout))
         return partial(pool.allocate, TORCH, size, reuse, make)
 
+    def synchronize(self) -> None:
+        """A call on the CPU has finished by the time it returns."""
 
-TORCH: ArrayLibrary = _Torch()
+
+TORCH: Place = _Torch()
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+
+def _storage_of(tensor: torch.Tensor) -> _Storage:
+    storage = tensor.untyped_storage()
+    return storage, storage._cdata
+
+
+def _tensor_in(
+    size: int, shape: Shape, strides: Shape, dtype: torch.dtype, block: _Storage
+) -> torch.Tensor | None:
+    """None if anyone can still reach the storage."""
+    storage, handle = block
+    if sys.getrefcount(storage) != pool.REFERENCES_WHEN_FREE:
+        return None
+    if torch._C._storage_Use_Count(handle) != 1 or _is_spoilt(size, block):
+        return None
+    if storage.is_cuda:
+        return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, 0, shape, strides)
+    tensor: torch.Tensor = _empty_strided((0,), (1,), dtype).set_(storage, 0, shape, strides)
+    return tensor
 
 
 def _decidable(size: Any) -> Any:
@@ -147,10 +184,11 @@ def geometry(layout: Layout) -> tuple[tuple[int, ...], tuple[int, ...], torch.dt
     return layout.shape, strides, TORCH_TYPES[layout.dtype]
 
 
-def _is_spoilt(size: int, block: _Block) -> bool:
+def _is_spoilt(size: int, block: _Storage) -> bool:
     """Whether a user has shared, resized or exported the storage, which is then theirs for good."""
     storage, _ = block
-    return storage.is_shared() or storage.nbytes() != size or not storage.resizable()
+    is_shared = storage.is_shared() and not storage.is_cuda  # which always claims to be
+    return is_shared or storage.nbytes() != size or not storage.resizable()
 
 
 def connect() -> None:
