@@ -1,6 +1,6 @@
 """A model as most formats see it: a flat list of steps that read and write named tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,8 @@ from eltwise.op import Op
 class Step:
     """One layer of a file. With an `op` it is element-wise; without, it is foreign.
 
-    Names are the file's own, of any spelling. `inputs` go to the op's arguments in order, passing
-    over those in `settings` and `parameters`, and `outputs` has a name for each of its results.
+    Names are the file's own, of any spelling. `inputs` go to the op's `arguments`: by default its
+    first ones that are not in `settings` or `parameters`. `outputs` names each of its results.
     """
 
     name: str
@@ -23,6 +23,7 @@ class Step:
     settings: Mapping[str, Any] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)  # NumPy arrays
     metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON values, under a format's name
+    arguments: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,3 +43,18 @@ class Model:
     @classmethod
     def of_layer(cls, step: Step) -> "Model":
         return cls(step.name, step.inputs, step.outputs, [step], is_layer=True)
+
+
+class Names:
+    """Hands out names that differ from each other, and from those taken at the start."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = dict.fromkeys(taken, 1)
+
+    def new(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}_{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
