@@ -1,35 +1,40 @@
 """The command line."""
 
 import argparse
-import json
+import os
 import random
 import re
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
-from benchmarks import machine
+from benchmarks import machine, runs
 from benchmarks.cell import Options
+from benchmarks.comparison import compare, warm_inductor
 from benchmarks.groups import GROUPS
+from benchmarks.instruction_sets import ENVIRONMENTS
 from benchmarks.interfaces import INTERFACES
 from benchmarks.peers import PEERS
 from benchmarks.report import report
+from benchmarks.runs import Run
 
-Run = dict[str, Any]
 
-
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str]) -> int:
     """Print the report. The status is 1 if results disagreed; a missed target is no error."""
     arguments = _parse(argv)
-    run = _load(arguments.report) if arguments.report else _run(arguments)
-    print(report(run))
+    if not ENVIRONMENTS[arguments.cpu].items() <= os.environ.items():
+        command = [sys.executable, "-m", "benchmarks", *argv]
+        return subprocess.call(command, env=os.environ | ENVIRONMENTS[arguments.cpu])
+    run = runs.combined(arguments.report) if arguments.report else _run(arguments)
+    if not arguments.warm:
+        print(report(run))
     return int(any(record.get("faults") for record in run["records"]))
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description="Time eltwise beside its peers, and print Markdown."
     )
@@ -42,6 +47,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="save every contender's times, after each cell")
     add("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="leave the others out")
     add("--interface", choices=INTERFACES, default="numpy", help="what runs our side")
+    add("--cpu", choices=ENVIRONMENTS, default="native", help="hold us and every peer to this")
+    add("--warm", action="store_true", help="time nothing; fill Inductor's cache for this --seed")
     add("--ours-only", **files, help="for tuning: take the seed and peers' times from saved runs")
     add("--report", **files, help="run nothing, and report on saved runs with one seed together")
     add("--max-elements", type=int, metavar="N", help="shrink the cells, to test the suite itself")
@@ -51,23 +58,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _load(paths: Sequence[Path]) -> Run:
-    """Saved runs as one. Where a cell is in several, the last counts."""
-    runs = [json.loads(path.read_text()) for path in paths]
-    if len({(run["seed"], run["interface"]) for run in runs}) > 1:
-        sys.exit("These runs differ in their seed or interface, so they cannot be combined.")
-    records = {(r["group"], r["cell"]): r for run in runs for r in run["records"]}
-    return runs[-1] | {
-        "caveats": sorted({caveat for run in runs for caveat in run["caveats"]}),
-        "cells": {name: count for run in runs for name, count in run["cells"].items()},
-        "records": list(records.values()),
-    }
-
-
 def _run(arguments: argparse.Namespace) -> Run:
     seed, earlier = arguments.seed, {}
     if arguments.ours_only:
-        saved = _load(arguments.ours_only)
+        saved = runs.combined(arguments.ours_only)
         if seed not in (None, saved["seed"]):
             sys.exit(
                 f"The saved run has seed {saved['seed']}, so its shapes are not seed {seed}'s."
@@ -77,6 +71,7 @@ def _run(arguments: argparse.Namespace) -> Run:
         seed=random.randrange(10**6) if seed is None else seed,
         interface=arguments.interface,
         peers=tuple(arguments.peers),
+        is_quick=arguments.quick,
         rounds=3 if arguments.quick else Options.rounds,
         max_elements=arguments.max_elements,
     )
@@ -97,16 +92,21 @@ def _run(arguments: argparse.Namespace) -> Run:
         "machine": machine.description(),
         "seed": options.seed,
         "interface": options.interface,
+        "cpu": arguments.cpu,
         "caveats": _caveats(arguments),
         "cells": {name: len(cells[name]) for name in cells},
         "records": [],
     }
-    for name, cell in (progress := tqdm(chosen, unit="cell", leave=False)):
+    for name, cell in (progress := tqdm(chosen, unit="cell", leave=False, disable=None)):
         progress.set_description(f"{name}: {cell.name}")
+        if arguments.warm:
+            if GROUPS[name].measure is compare:
+                warm_inductor(cell, options)
+            continue
         record = GROUPS[name].measure(cell, options, earlier.get((name, cell.name)))
         run["records"].append({"group": name, "cell": cell.name, **record})
         if arguments.json:
-            arguments.json.write_text(json.dumps(run, indent=1))
+            runs.save(run, arguments.json)
     return run
 
 
@@ -122,4 +122,4 @@ def _caveats(arguments: argparse.Namespace) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -81,6 +81,7 @@ class Options:
     interface: str = "numpy"
     peers: tuple[str, ...] = ()
     rounds: int = 5
+    is_quick: bool = False
     max_elements: int | None = None  # shrinks every cell, for testing the suite itself
 
 

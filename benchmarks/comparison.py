@@ -66,6 +66,12 @@ def compare(cell: Cell, options: Options, earlier: Record | None) -> Record:
     }
 
 
+def warm_inductor(cell: Cell, options: Options) -> None:
+    """Its compiles take longer than all the timing, and need no quiet machine."""
+    inputs = cell.draw(generator(options, cell.name))
+    checked_calls(cell, inputs, INTERFACES[options.interface], ["inductor"])
+
+
 def _leagues(peers: Sequence[str]) -> list[list[str]]:
     """The calls that compete to be the fastest peer: those that allocate, and those that do not."""
     return [

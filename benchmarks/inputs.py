@@ -67,10 +67,14 @@ def arrays(*inputs: tuple[Domain, Shape], dtype: np.dtype = DTYPES[0]) -> Draw:
     return draw
 
 
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """A copy of a dense array, aligned as PyTorch's and JAX's own are and NumPy's are not."""
-    block = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+def aligned_zeros(array: np.ndarray) -> np.ndarray:
+    """Like a dense array, but aligned as PyTorch's and JAX's own are and NumPy's are not."""
+    block = np.zeros(array.nbytes + _CACHE_LINE, np.uint8)
     start = -block.ctypes.data % _CACHE_LINE
-    copy = np.ndarray(array.shape, array.dtype, block, start, array.strides)
+    return np.ndarray(array.shape, array.dtype, block, start, array.strides)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_zeros(array)
     copy[...] = array
     return copy

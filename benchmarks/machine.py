@@ -11,6 +11,7 @@ import torch
 
 import eltwise as ew
 from benchmarks.peers import jax_jit, pytorch
+from eltwise.backends.cpu.target import host
 
 _PACKAGES = ("eltwise", "llvmlite", "numpy", "scipy", "numexpr", "torch", "jax")
 
@@ -32,7 +33,9 @@ def prepare() -> None:
 
 def description() -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
-    return f"{_processor()}, {threads()} threads; Python {platform.python_version()}, {versions}"
+    vectors = f"{host().vector_bytes * 8}-bit vectors"
+    python = f"Python {platform.python_version()}"
+    return f"{_processor()}, {vectors}, {threads()} threads; {python}, {versions}"
 
 
 def _processor() -> str:

@@ -5,6 +5,7 @@ from benchmarks.groups import (
     call,
     catalogue,
     fused,
+    growth,
     layouts,
     memory,
     random,
@@ -14,5 +15,5 @@ from benchmarks.groups import (
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module.GROUP
-    for module in (builtins, fused, random, catalogue, layouts, call, start, memory, values)
+    for module in (builtins, fused, random, catalogue, layouts, call, start, memory, values, growth)
 }

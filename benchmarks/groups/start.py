@@ -41,8 +41,10 @@ def measure(step: Step, options: Options, earlier: Record | None) -> Record:
 
     if earlier:
         inductor = earlier["inductor"]
+    elif "inductor" in options.peers and not options.is_quick:  # it takes half a minute
+        inductor = medians("torch", 1)
     else:
-        inductor = medians("torch", 1) if "inductor" in options.peers else None
+        inductor = None
     return {"ours": medians("eltwise", options.rounds), "inductor": inductor}
 
 

@@ -98,7 +98,7 @@ def _donating(function: Callable[..., Any], arrays: Sequence[jax.Array], expecte
     compiled = jax.jit(
         lambda _, *arrays: flatten(function(*arrays)), donate_argnums=0, keep_unused=True
     )
-    buffers = [jnp.array(np.zeros(array.shape, array.dtype)) for array in expected]
+    buffers = [jnp.zeros(array.shape, array.dtype) for array in expected]
 
     def call() -> Sequence[jax.Array]:
         nonlocal buffers

@@ -11,7 +11,7 @@ import torch._dynamo
 import torch._inductor.config
 
 from benchmarks.cell import Call, Cell, Contender, Pass, flatten, one_or_tuple
-from benchmarks.inputs import aligned_copy
+from benchmarks.inputs import aligned_copy, aligned_zeros
 from benchmarks.peers.out import writing_into
 
 Arrays = Sequence[np.ndarray]
@@ -26,10 +26,13 @@ def configure() -> None:
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
-    copy = aligned_copy(array)
+    return _sharing(aligned_copy(array))
+
+
+def _sharing(array: np.ndarray) -> torch.Tensor:
     if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(copy.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(copy)
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
@@ -91,7 +94,7 @@ def _viewed(cell: Cell, inputs: Arrays) -> tuple[Callable[..., Any], Tensors]:
 
 
 def _buffers(expected: Arrays) -> Tensors:
-    return [to_tensor(np.zeros_like(array)) for array in expected]
+    return [_sharing(aligned_zeros(array)) for array in expected]
 
 
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:

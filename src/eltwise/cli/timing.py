@@ -15,6 +15,7 @@ Call = Callable[[], Any]
 _WARM_SECONDS = 0.002
 _TURN_SECONDS = 0.004
 _BATCH_SECONDS = 50e-6  # long enough for the clock's own cost not to count
+_COLD_START_IS_NEGLIGIBLE = 0.5  # in a call this long
 _LONGEST_IDLE_WAIT = 0.05
 _HOPELESS = 3  # times the fastest in the league
 _LONGEST_STALL = 0.05  # by which one turn can mislead
@@ -32,7 +33,9 @@ class Timing(NamedTuple):
 def interleave(
     calls: Mapping[str, Call], rounds: int, leagues: Collection[Collection[str]] = ()
 ) -> Timing:
-    """In a league only the fastest matters, so the hopeless ones soon sit out.
+    """Each call's time in every round. Make each call once beforehand, so that it is compiled.
+
+    In a league only the fastest matters, so the hopeless ones soon sit out.
 
     If other processes took CPU time meanwhile, it is all done again. They would flatter us: an
     OpenMP team that lacks one of its cores stalls for milliseconds, and our threads do not.
@@ -73,6 +76,8 @@ def _turn(call: Call) -> float:
     while (elapsed := perf_counter() - start) < _WARM_SECONDS or not warm_calls:
         call()
         warm_calls += 1
+    if elapsed > _COLD_START_IS_NEGLIGIBLE:
+        return elapsed / warm_calls
     batch = range(1 + int(_BATCH_SECONDS * warm_calls / elapsed))
     samples: list[float] = []
     while sum(samples) < _TURN_SECONDS:
