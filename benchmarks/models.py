@@ -8,18 +8,19 @@ import copy
 import statistics
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
 import torch
 import transformers as hf
+from tqdm import tqdm
 from transformers.models.dac.modeling_dac import Snake1d
 
-from benchmarks import machine
-from benchmarks.tables import duration, table
+from benchmarks import machine, model_tables, runs
+from benchmarks.model_tables import EAGER, INDUCTOR, NO_SNAKE, OURS
 from eltwise.cli.timing import interleave
 
-EAGER, OURS, INDUCTOR, NO_SNAKE = "Eager", "eltwise", "Inductor", "Snake deleted"
 _TOLERATED_ERROR = 0.01  # loose: in DAC, a last bit can change which code is the nearest
 _VOCABULARY = 1024
 
@@ -28,13 +29,6 @@ class Workload(NamedTuple):
     model: torch.nn.Module
     loss: Callable[[Callable], torch.Tensor]  # of the model, or of a compiled one
     has_second_derivatives: bool = False  # which Inductor refuses
-
-
-class Measurement(NamedTuple):
-    seconds: dict[str, float]
-    saved_bytes: dict[str, int]
-    first_step_seconds: dict[str, float]
-    disturbed: bool
 
 
 def _dac(samples, **widths):
@@ -162,53 +156,42 @@ def measure(workload, rounds, with_inductor):
     saved = {name: _saved_bytes(workload, model) for name, model in contenders.items()}
     timing = interleave(steps, rounds)
     seconds = {name: statistics.median(turns) for name, turns in timing.turns.items()}
-    return Measurement(seconds, saved, first, timing.disturbed)
-
-
-def _row(name, measured):
-    seconds, saved, first, disturbed = measured
-
-    def each(values, show, title, names=(EAGER, OURS, INDUCTOR)):
-        return {f"{key}{title}": show(values[key]) if key in values else "–" for key in names}
-
-    ratios = {key: value / seconds[OURS] for key, value in seconds.items()}
     return {
-        "Model": name + " (disturbed)" * disturbed,
-        **each(seconds, duration, ""),
-        **each(ratios, "{:.2f}x".format, " / eltwise", (EAGER, INDUCTOR)),
-        **each(saved, lambda size: f"{size / 1e6:.1f} MB", " saves"),
-        "Fewer bytes": f"{1 - saved[OURS] / saved[EAGER]:.0%}",
-        **each(first, duration, ", first step", (OURS, INDUCTOR)),
+        "seconds": seconds,
+        "saved bytes": saved,
+        "first step": first,
+        "disturbed": timing.disturbed,
     }
-
-
-def _snake_note(name, seconds):
-    share = (seconds[EAGER] - seconds[OURS]) / (seconds[EAGER] - seconds[NO_SNAKE])
-    return (
-        f"{name}: with Snake deleted, an eager step takes {duration(seconds[NO_SNAKE])} "
-        f"({seconds[EAGER] / seconds[NO_SNAKE]:.2f}x). The backend gains **{share:.0%}** of that."
-    )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"among {', '.join(WORKLOADS)}; by default all")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-inductor", action="store_true", help="it takes minutes to compile")
+    add = parser.add_argument
+    add("names", nargs="*", help=f"among {', '.join(WORKLOADS)}; by default all")
+    add("--rounds", type=int, default=5)
+    add("--no-inductor", action="store_true", help="it takes minutes to compile")
+    add("--json", type=Path, metavar="FILE", help="save the figures, after each model")
+    add("--warm", action="store_true", help="time nothing; fill Inductor's cache")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"there is no model {', '.join(unknown)}")
 
     machine.prepare()
-    rows, notes = [], []
-    for name in options.names or WORKLOADS:
+    run = {"machine": machine.description(), "interface": "pytorch", "caveats": [], "records": []}
+    for name in tqdm(options.names or WORKLOADS, unit="model", leave=False, disable=None):
         torch.compiler.reset()
         torch.manual_seed(0)
-        measured = measure(WORKLOADS[name](), options.rounds, not options.no_inductor)
-        rows.append(_row(name, measured))
-        if NO_SNAKE in measured.seconds:
-            notes.append(_snake_note(name, measured.seconds))
-    print("## Models", machine.description(), table(rows), *notes, sep="\n\n")
+        workload = WORKLOADS[name]()
+        if options.warm:
+            if not workload.has_second_derivatives:
+                _step(workload, torch.compile(workload.model))
+            continue
+        record = measure(workload, options.rounds, not options.no_inductor)
+        run["records"].append({"group": "models", "cell": name, **record})
+        if options.json:
+            runs.save(run, options.json)
+    if not options.warm:
+        print("## Models", run["machine"], *model_tables.full(run["records"]), sep="\n\n")
 
 
 if __name__ == "__main__":
