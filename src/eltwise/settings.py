@@ -2,13 +2,14 @@
 
 import numbers
 
+from eltwise.arrays.places import device_names
 from eltwise.backends.cpu import runtime
 from eltwise.errors import ArgumentError
 
 
 def devices() -> list[str]:
-    """The names of the devices that kernels can run on."""
-    return ["cpu"]
+    """The names of the devices that kernels can run on: "cpu", "cuda:0", "opencl:0", ..."""
+    return device_names()
 
 
 def get_num_threads() -> int:

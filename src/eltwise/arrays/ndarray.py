@@ -121,6 +121,11 @@ def _array_in(shape: Shape, dtype: np.dtype[Any], strides: Shape, pages: _Pages)
     return np.ndarray(shape, dtype, memory, start, strides) if is_free else None
 
 
+def in_native_order(array: Array) -> Array:
+    """Dense, in C order, and in this machine's byte order."""
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
 def as_plain(value: Any, name: str) -> Any:
     """An array-like as a plain array, a real number as a float, and anything else unchanged."""
     if type(value) is int and value.bit_length() > 1023:

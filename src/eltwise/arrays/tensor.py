@@ -3,8 +3,9 @@
 import ctypes
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from eltwise.arrays import pool
 from eltwise.arrays.cpython import capsule_entry
 from eltwise.arrays.frame import READERS, Reader
 from eltwise.arrays.library import Block, Place, unsupported_type
-from eltwise.arrays.ndarray import Array, numpy_type
+from eltwise.arrays.ndarray import Array, in_native_order, numpy_type
 from eltwise.backends.cpu import runtime
-from eltwise.errors import ArgumentTypeError
+from eltwise.errors import ArgumentTypeError, DeviceError
 from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType, promote
 from eltwise.plan.layout import Layout, Shape
 
@@ -51,11 +52,25 @@ def in_forward_mode() -> bool:
     return bool(_forward_mode_level() >= 0)
 
 
+@cache
+def has_kernels(device: torch.device) -> bool:
+    if device.type != "cuda" or torch.version.hip:  # ROCm calls its devices that too
+        return device.type == "cpu"
+    from eltwise.backends.gpu import cuda
+
+    try:
+        cuda.device(device.index or 0)
+    except DeviceError as error:
+        warnings.warn(f"Ops on {device} are replayed, unfused: {error}", stacklevel=2)
+        return False
+    return True
+
+
 def is_in_memory(tensor: torch.Tensor) -> bool:
     """Whether a kernel can work on the tensor's own memory."""
-    if type(tensor) not in PLAIN_TYPES or not tensor.is_cpu or not torch._C._has_storage(tensor):
+    if type(tensor) not in PLAIN_TYPES or not torch._C._has_storage(tensor):
         return False
-    return not torch._is_functional_tensor(tensor)
+    return (tensor.is_cpu or has_kernels(tensor.device)) and not torch._is_functional_tensor(tensor)
 
 
 def materialized(tensor: torch.Tensor) -> torch.Tensor:
@@ -110,8 +125,8 @@ class TorchRules:
         return array.dtype if array.dtype.is_float and not has_rival else NUMBER
 
     def upload(self, array: Array) -> torch.Tensor:
-        # As bytes, since PyTorch takes neither NumPy's bfloat16 nor the other byte order.
-        native = np.array(array, array.dtype.newbyteorder("="), order="C")
+        # As bytes, since PyTorch does not take NumPy's bfloat16.
+        native = in_native_order(array)
         tensor = torch.empty(array.shape, dtype=getattr(torch, native.dtype.name), device="cpu")
         _bytes_of(tensor).numpy()[:] = native.reshape(-1).view(np.uint8)
         return tensor.to(self.device)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from eltwise import registry
 from eltwise.arrays import entry
+from eltwise.arrays.gpu import GpuPlace
 from eltwise.arrays.library import ArrayLibrary
 from eltwise.calls.backward import plan_backward
 from eltwise.calls.call import Call, Operand, Request
@@ -79,9 +80,10 @@ class Dispatcher:
             (name, self._names.index(name) if name in self._names else sys.maxsize)
             for name in formula.static
         ]
-        self._table: dict[bytes, Executable | Callable[..., Any]] = {}
-        self._key_objects: dict[bytes, object] = {}
+        self._table: dict[Any, Executable | Callable[..., Any]] = {}
+        self._key_objects: dict[Hashable, object] = {}
         formula.derived += [self._table, self._key_objects]
+        self.known = self._table.get
         self.native: entry.Dispatch = self._load_native
         self.call: entry.Dispatch = self._with_statics if self._statics else self.native
 
@@ -167,6 +169,11 @@ class Dispatcher:
 
         return self.each_argument(visit, args, kwargs)
 
+    def named_leaves(self, args: Args, kwargs: Kwargs) -> list[tuple[str, Any]]:
+        found: list[tuple[str, Any]] = []
+        self.each_leaf(lambda name, value: found.append((name, value)), args, kwargs)
+        return found
+
     def request(
         self, library: ArrayLibrary, args: Args, kwargs: Kwargs
     ) -> tuple[Request, list[Any]]:
@@ -196,7 +203,7 @@ class Dispatcher:
     def run(
         self,
         library: ArrayLibrary,
-        key: bytes | None,
+        key: Hashable,
         args: Args,
         kwargs: Kwargs,
         prepare: Callable[[Request, list[Any]], Executable | Callable[..., Any]] | None = None,
@@ -207,7 +214,7 @@ class Dispatcher:
         """
         with self.formula.naming_errors():
             request, operands = self.request(library, args, kwargs)
-            found = self._table.get(key or b"")
+            found = self.known(key)
             if found is None:
                 with COMPILE_LOCK:
                     found = (prepare or self.compile)(request, operands)
@@ -218,11 +225,11 @@ class Dispatcher:
             return entry.execute(found)(*safe)
         return found(*operands)
 
-    def compile(self, request: Request, operands: list[Any]) -> Executable:
-        return compile_call(self.direction.plan(self.formula, request), len(operands))
+    def compile(self, request: Request, operands: list[Any]) -> Executable | Callable[..., Any]:
+        return compile_for_device(self.direction.plan(self.formula, request), len(operands))
 
     def _remember(
-        self, key: bytes | None, found: Any, arguments: tuple[Args, Kwargs], operands: list[Any]
+        self, key: Hashable, found: Any, arguments: tuple[Args, Kwargs], operands: list[Any]
     ) -> None:
         if key is None:
             return
@@ -234,6 +241,14 @@ class Dispatcher:
         others = [value for value in leaves_of(arguments) if id(value) not in passing]
         self._key_objects[key] = (*others, *arguments[1])
         self._table[key] = found
+
+
+def compile_for_device(call: Call, given: int) -> Executable | Callable[..., Any]:
+    if not isinstance(call.library, GpuPlace):
+        return compile_call(call, given)
+    from eltwise.calls.gpu_program import GpuProgram  # which most programs never need
+
+    return GpuProgram(call, call.library, given)
 
 
 def is_same_call(a: tuple[Args, Kwargs], b: tuple[Args, Kwargs]) -> bool:

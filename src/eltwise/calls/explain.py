@@ -1,8 +1,9 @@
 """A call in words: its formula, gradients, kernels and traffic. Nothing is compiled or run."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
-from eltwise.backends.cpu.launch import Launch
+from eltwise.arrays.gpu import GpuPlace
 from eltwise.backends.cpu.target import host
 from eltwise.calls.backward import place_gradients
 from eltwise.calls.call import Call, Request
@@ -13,7 +14,9 @@ from eltwise.calls.gradients import Gradients, gradients_of
 from eltwise.graph.derive import values_only
 from eltwise.graph.node import Node
 from eltwise.graph.printing import formula_lines
+from eltwise.plan.nest import Nest
 
+_Kernel = tuple[Nest, str, int, str]  # with its device, its lanes, and how the work is cut
 _NEEDS = {
     "nothing": "nothing but grad",
     "output": "the output (pass output=), or else the inputs",
@@ -59,18 +62,31 @@ def _by_name(gradients: Gradients) -> dict[str, Node]:
 def _kernels(call: Call, request: Request) -> list[str]:
     if request.instead_of_kernels:
         return [request.instead_of_kernels]
-    launches = launches_of(call, call.loops())
-    moved = sum(launch.nest.bytes_moved() for launch in launches)
-    return [*map(_kernel, launches), f"{moved:,} bytes moved"]
+    place = request.library
+    kernels = list(_on_gpu(call, place) if isinstance(place, GpuPlace) else _on_cpu(call))
+    moved = sum(nest.bytes_moved() for nest, *_ in kernels)
+    return [*(_kernel(*item) for item in kernels), f"{moved:,} bytes moved"]
 
 
-def _kernel(launch: Launch) -> str:
-    spec, target = launch.spec, host()
-    sums = sum(output.summed for output in spec.outputs)
+def _on_cpu(call: Call) -> Iterator[_Kernel]:
+    for launch in launches_of(call, call.loops()):
+        lanes = host().lanes(launch.nest.compute)
+        yield launch.nest, f"cpu ({host()})", lanes, f"tiles of {_by(launch.tile)}"
+
+
+def _on_gpu(call: Call, place: GpuPlace) -> Iterator[_Kernel]:
+    from eltwise.calls.gpu_program import gpu_launches
+
+    for nest, _, cut, *_ in gpu_launches(call, place, call.loops()):
+        groups = f"{math.prod(cut.groups):,} groups of {place.backend.target.threads} threads"
+        yield nest, place.device, cut.spaces.lanes, groups
+
+
+def _kernel(nest: Nest, device: str, lanes: int, pieces: str) -> str:
+    sums = sum(map(nest.is_summed, nest.writes))
     return (
-        f"kernel on cpu ({target}): {target.lanes(spec.compute)} x {spec.compute}, "
-        f"loop {_by(launch.nest.extents)} in tiles of {_by(launch.tile)}, "
-        f"{len(spec.inputs)} read, {len(spec.outputs)} written"
+        f"kernel on {device}: {lanes} x {nest.compute}, loop {_by(nest.extents)} in {pieces}, "
+        f"{len(nest.reads)} read, {len(nest.writes)} written"
         + (f" ({sums} summed)" if sums else "")
     )
 

@@ -9,6 +9,8 @@ from eltwise.graph.node import Node, View
 from eltwise.plan.layout import Layout, Shape, memory_order
 from eltwise.plan.shapes import arrays_read
 
+_CACHE_LINE = 64
+
 
 class Assignment(NamedTuple):
     """`target = keep * target + value`, summed over the axes that the target lacks.
@@ -73,6 +75,28 @@ class Nest(NamedTuple):
         """The least traffic to memory: each operand once, and twice what is accumulated into."""
         kept = [write.access for write in self.writes if write.keep is not None]
         return sum(self.elements(access) * access.dtype.size for access in self.accesses + kept)
+
+    @property
+    def scratch_budget(self) -> int:
+        """The bytes that partial sums may take."""
+        return max(1 << 19, self.bytes_moved() // 100)
+
+    def transposed_axis(self) -> int | None:
+        """The axis along which an operand is dense, if the last one takes it a cache line away."""
+        for access in self.accesses:
+            gaps = [abs(stride) or math.inf for stride in access.strides]
+            if min(gaps) < _CACHE_LINE <= gaps[-1] < math.inf:
+                return gaps.index(min(gaps))
+        return None
+
+    def by_sums(self) -> list["Nest"]:
+        """A nest for each set of axes that is summed over. The first makes the other writes too."""
+        groups: dict[tuple[bool, ...], list[Write]] = {}
+        for write in filter(self.is_summed, self.writes):
+            groups.setdefault(tuple(map(bool, write.access.strides)), []).append(write)
+        first, *others = groups.values() or [[]]
+        plain = [write for write in self.writes if not self.is_summed(write)]
+        return [self.only(writes) for writes in (plain + first, *others)]
 
     def only(self, writes: Sequence[Write]) -> "Nest":
         """The nest that makes just these writes."""

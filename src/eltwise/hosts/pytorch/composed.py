@@ -9,10 +9,10 @@ import torch
 from eltwise.arrays.tensor import TORCH_TYPES
 from eltwise.calls.backward import place_gradients
 from eltwise.calls.call import Call, Operand, Request
-from eltwise.calls.executable import refuse
 from eltwise.calls.formula import Formula, leaves_of, map_leaves
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import Gradients, Term
+from eltwise.calls.numbering import refuse
 from eltwise.errors import ArgumentError
 from eltwise.graph.dtypes import FLOAT64, DType
 from eltwise.graph.node import NewAxes, Node, Part, Path, View, array, leaves, substitute
@@ -99,7 +99,7 @@ def _evaluate(
         if isinstance(given, torch.SymFloat):
             return torch.ones((), dtype=torch.float64).mul(given)
         tensor = _view(given, path)
-        return tensor if tensor.device == device else tensor.to(device)
+        return tensor if tensor.device == device else tensor.to(device, non_blocking=True)
 
     for lower, upper, complaint in call.orders:
         if value_of(lower) > value_of(upper):

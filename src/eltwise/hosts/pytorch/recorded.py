@@ -1,4 +1,4 @@
-"""Autograd's fast path: one kernel forward and one backward, for plain CPU tensors."""
+"""Autograd's fast path: one kernel forward and one backward, for plain tensors."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -7,11 +7,10 @@ from typing import Any
 import torch
 
 from eltwise.arrays import entry
-from eltwise.arrays.tensor import TORCH
 from eltwise.calls.backward import plan_backward
 from eltwise.calls.call import Operand, Request, operands_in
-from eltwise.calls.dispatch import Direction, Dispatcher, Route
-from eltwise.calls.executable import compile_call
+from eltwise.calls.dispatch import Direction, Dispatcher, Route, compile_for_device
+from eltwise.calls.executable import Executable
 from eltwise.calls.formula import Formula, frozen_formula
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import OPTIONS, Gradients, gradients_of
@@ -31,7 +30,8 @@ class Recorded:
     ) -> None:
         call = plan_forward(formula, request)
         arguments = operands_in(call.arguments)
-        self.compute = entry.execute(compile_call(call, len(operands)))
+        program = compile_for_device(call, len(operands))
+        self.compute = entry.execute(program) if isinstance(program, Executable) else program
 
         # Backward keeps to the graph as it is now, whatever the formula reads by then.
         frozen = frozen_formula(formula.name, call.traced, [call.leaf(item) for item in arguments])
@@ -84,7 +84,7 @@ class Recorded:
             "output": saved if self.saves_outputs else None,
             "lossless": True,
         }
-        return Request(tuple(args), {}, options, TORCH)
+        return Request(tuple(args), {}, options, request.library)
 
 
 def choose_saved(gradients: Gradients) -> tuple[list[Operand], bool]:

@@ -1,18 +1,18 @@
 """Chooses how a call on tensors is made.
 
-Plain CPU tensors go straight to kernels, or through `recorded` when autograd is watching. The
-native entry remembers either choice. Everything else (forward mode, `torch.func`, tracing, other
-devices, subclasses, gradients of gradients) goes through `composed`.
+Plain CPU and CUDA tensors go straight to kernels, or through `recorded` when autograd is watching.
+The native entry remembers either choice. Everything else (forward mode, `torch.func`, tracing,
+other devices, subclasses, gradients of gradients) goes through `composed`.
 """
 
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
+from eltwise.arrays.cuda_tensor import common_place
 from eltwise.arrays.frame import used_reader
-from eltwise.arrays.ndarray import as_plain
+from eltwise.arrays.places import check_one_device
 from eltwise.arrays.tensor import (
     PLAIN_TYPES,
     TORCH,
@@ -22,6 +22,7 @@ from eltwise.arrays.tensor import (
     materialized,
 )
 from eltwise.calls.call import Request
+from eltwise.calls.device_route import beside_other_arrays
 from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs, is_same_call
 from eltwise.calls.formula import leaves_of
 from eltwise.errors import ArgumentError, ArgumentTypeError
@@ -33,26 +34,32 @@ from eltwise.hosts.pytorch.transformable import is_replayed
 class TorchRoute:
     def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
         request, operands = dispatcher.request(TORCH, *dispatcher.each_leaf(_plain, args, kwargs))
-        for tensor in filter(TORCH.is_array, operands):
+        tensors = list(filter(TORCH.is_array, operands))
+        for tensor in tensors:
             if is_replayed(tensor):
                 place = f"{type(tensor).__name__} on {tensor.device}"
                 note = f"no kernel for a {place}: the graph is replayed with PyTorch's operations"
                 return request._replace(instead_of_kernels=note)
-        return request
+        return request._replace(library=common_place(tensors) or TORCH)
 
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
         with dispatcher.formula.naming_errors():
-            plain = dispatcher.each_leaf(_plain, args, kwargs)
+            try:
+                plain = dispatcher.each_leaf(_plain, args, kwargs)
+            except ArgumentTypeError:  # another library's array, perhaps also on another device
+                check_one_device(dispatcher.named_leaves(args, kwargs))
+                raise
         if not is_same_call(plain, (args, kwargs)) or (key and _predates_reader(key, plain)):
             return dispatcher.native(*plain)
 
         tensors = list(filter(TORCH.is_array, leaves_of(plain)))
         is_direct = all(map(is_in_memory, tensors)) and not (is_intercepted() or in_forward_mode())
+        place = common_place(tensors) if is_direct else None
         is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        if is_direct and not is_recorded:
-            return dispatcher.run(TORCH, key, args, kwargs)
-        if is_direct and dispatcher.direction is FORWARD and kwargs.get("out") is None:
-            return dispatcher.run(TORCH, key, args, kwargs, partial(self._record, dispatcher))
+        if place and not is_recorded:
+            return dispatcher.run(place, key, args, kwargs)
+        if place and dispatcher.direction is FORWARD and kwargs.get("out") is None:
+            return dispatcher.run(place, key, args, kwargs, partial(self._record, dispatcher))
         with dispatcher.formula.naming_errors():
             request, operands = dispatcher.request(TORCH, args, kwargs)
             if is_recorded and request.options.get("out") is not None:
@@ -80,10 +87,4 @@ def _plain(name: str, value: Any) -> Any:
         return real
     if name == "dtype" or isinstance(value, torch.SymFloat | torch.SymInt):
         return value
-    plain = value.item() if isinstance(value, np.generic) else as_plain(value, name)
-    if isinstance(plain, np.ndarray):
-        raise ArgumentTypeError(
-            f"`{name}` is a {type(value).__name__}, and another argument is a tensor. Convert it "
-            "with torch.as_tensor."
-        )
-    return plain
+    return beside_other_arrays(name, value, "a tensor. Convert it with torch.as_tensor")

@@ -18,6 +18,7 @@ from eltwise.arrays.tensor import (
     PLAIN_TYPES,
     TORCH,
     TORCH_TYPES,
+    has_kernels,
     is_in_memory,
     is_intercepted,
     materialized,
@@ -34,7 +35,7 @@ Tensors = tuple[torch.Tensor, ...]
 def is_replayed(tensor: torch.Tensor) -> bool:
     """Whether no kernel, real or pretended, can take this tensor."""
     is_ordinary = type(tensor) in (*PLAIN_TYPES, FakeTensor, FunctionalTensor)
-    return not is_ordinary or tensor.device.type not in ("cpu", "meta")
+    return not is_ordinary or not (tensor.is_meta or has_kernels(tensor.device))
 
 
 def evaluate(graph: Flat, *inputs: Any) -> Tensors:
@@ -217,6 +218,6 @@ def _fused_backward(ctx: Any, grads: Sequence[Any]) -> tuple[Any, ...]:
     return None, [gradient for gradient, leaf in found if leaf.op == "array"], numbers
 
 
-torch.library.impl("eltwise::fused", "cpu", _fused)
+torch.library.impl("eltwise::fused", ("cpu", "cuda"), _fused)
 torch.library.register_fake("eltwise::fused", _fused_fake)
 torch.library.register_autograd("eltwise::fused", _fused_backward, setup_context=_fused_setup)

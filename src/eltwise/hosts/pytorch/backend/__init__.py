@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 
 from eltwise.arrays.tensor import PLAIN_TYPES
 from eltwise.hosts.pytorch.backend.checkpoints import restore_checkpoints
+from eltwise.hosts.pytorch.backend.examples import main_device
 from eltwise.hosts.pytorch.backend.fusion import Fusion
 from eltwise.hosts.pytorch.backend.modes import Modes
 from eltwise.hosts.pytorch.backend.report import FusionReport, Left, publish
@@ -33,7 +34,7 @@ def compile_graph(
 
     restore_checkpoints(module)
     if all(type(item) in PLAIN_TYPES for item in inputs if isinstance(item, torch.Tensor)):
-        Fusion(module, Modes.current(), must_pay=must_pay).run()
+        Fusion(module, Modes.current(main_device(module.graph)), must_pay=must_pay).run()
     else:  # a subclass may give any operation a meaning of its own
         publish(Left("the whole graph", "an input is a tensor subclass", ""))
     return module.forward

@@ -14,17 +14,20 @@ class Modes(NamedTuple):
     records: bool  # whether autograd does
     autocasts: bool
     autocast_type: torch.dtype
+    device: torch.device  # whose autocast it is
 
     @classmethod
-    def current(cls) -> "Modes":
-        autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-        return cls(torch.is_grad_enabled(), *autocast)
+    def current(cls, device: torch.device) -> "Modes":
+        autocast = torch.is_autocast_enabled(device.type), torch.get_autocast_dtype(device.type)
+        return cls(torch.is_grad_enabled(), *autocast, device)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         with (
             torch.set_grad_enabled(self.records),
-            torch.autocast("cpu", self.autocast_type, self.autocasts, cache_enabled=False),
+            torch.autocast(
+                self.device.type, self.autocast_type, self.autocasts, cache_enabled=False
+            ),
         ):
             yield
 
@@ -50,6 +53,6 @@ def modes_by_node(graph: Graph, modes: Modes) -> dict[Node, Modes]:
 def _with_autocast(
     modes: Modes, device: str, dtype: torch.dtype | None = None, enabled: bool = True, *_: Any
 ) -> Modes:
-    if device != "cpu":
+    if device != modes.device.type:
         return modes
     return modes._replace(autocasts=enabled, autocast_type=dtype or modes.autocast_type)

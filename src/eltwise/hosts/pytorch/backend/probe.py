@@ -53,7 +53,9 @@ class Probe:
 
 
 def _observe(node: Node, specs: Mapping[Node, list[Spec]], modes: Modes) -> Effects:
-    given = {item: _stand_ins(example(item), specs[item]) for item in node.all_input_nodes}
+    given = {
+        item: _stand_ins(example(item), specs[item], modes.device) for item in node.all_input_nodes
+    }
     args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
     saved: list[torch.Tensor] = []
     with (
@@ -83,15 +85,15 @@ def _storage(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def _stand_ins(value: Any, specs: list[Spec]) -> Any:
-    tensors = map(_stand_in, specs)
+def _stand_ins(value: Any, specs: list[Spec], device: torch.device) -> Any:
+    tensors = (_stand_in(spec, device) for spec in specs)
     return tree_map(lambda item: next(tensors) if torch.is_tensor(item) else hint(item), value)
 
 
-def _stand_in(spec: Spec) -> torch.Tensor:
+def _stand_in(spec: Spec, device: torch.device) -> torch.Tensor:
     shape, strides, dtype = geometry(spec.layout)
     length = extent(spec.layout) // dtype.itemsize
-    leaf = torch.empty(length, dtype=dtype, device="cpu", requires_grad=spec.requires_grad)
+    leaf = torch.empty(length, dtype=dtype, device=device, requires_grad=spec.requires_grad)
     with torch.enable_grad():
         return leaf.clone().as_strided(shape, strides)  # a leaf could not be written
 

@@ -113,7 +113,8 @@ class Survey:
 
     def _visit(self, node: Node) -> None:
         tensors = tensors_in(example(node))
-        specs = [spec_of(item) for item in tensors if _storage(item) not in self._unsettled]
+        here = (item for item in tensors if item.device == self.modes[node].device)
+        specs = [spec_of(item) for item in here if _storage(item) not in self._unsettled]
         self.specs[node] = list(filter(None, specs))
         if node.op == "output":
             for memory in self.memories(*node.all_input_nodes):
@@ -136,7 +137,7 @@ class Survey:
         if all(isinstance(item, (*NUMBERS, torch.SymBool)) for item in tree_leaves(value)):
             return []
         if any(len(self.specs[item]) != len(tensors_in(example(item))) for item in (node, *inputs)):
-            return self._bar(node, "a tensor is not a plain CPU one of a settled shape")
+            return self._bar(node, "a tensor is not a plain CPU or CUDA one of a settled shape")
         if self.memories(*inputs):
             effects = self._probe.effects(node, self.specs, self.modes[node])
             is_as_dynamo_saw = effects and len(effects.aliases) == len(self.specs[node])

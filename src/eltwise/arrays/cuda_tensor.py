@@ -1,0 +1,43 @@
+"""PyTorch's tensors on a CUDA device."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from eltwise.arrays.gpu import GpuPlace
+from eltwise.arrays.library import Place
+from eltwise.arrays.tensor import TORCH, TorchRules, geometry, has_kernels
+from eltwise.backends.gpu import cuda
+from eltwise.plan.layout import Layout
+
+
+class _CudaTensors(TorchRules, GpuPlace):
+    def __init__(self, index: int) -> None:
+        super().__init__(cuda.device(index))
+        self._index = index
+
+    def stream(self, operands: Sequence[Any]) -> int:
+        # What Triton and Inductor call: `torch.cuda.current_stream` costs more than a launch.
+        return torch._C._cuda_getCurrentRawStream(self._index)
+
+    def maker(self, layout: Layout) -> Callable[[Sequence[Any]], torch.Tensor]:
+        (shape, strides, dtype), device = geometry(layout), torch.device(self.device)
+        return lambda _: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self._index)
+
+
+@cache
+def cuda_tensors(index: int) -> Place:
+    return _CudaTensors(index)
+
+
+def common_place(tensors: Sequence[torch.Tensor]) -> Place | None:
+    """None unless they are all on one device, which has kernels."""
+    device, *others = {tensor.device for tensor in tensors} or [torch.device("cpu")]
+    if others or not has_kernels(device):
+        return None
+    return cuda_tensors(device.index) if device.type == "cuda" else TORCH

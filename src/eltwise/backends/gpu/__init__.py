@@ -1,0 +1,1 @@
+"""Kernels for CUDA and OpenCL, from one C-like source that differs only in a short prelude."""

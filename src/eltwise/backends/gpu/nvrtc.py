@@ -1,0 +1,82 @@
+"""Compiles CUDA source with NVRTC, which needs neither a GPU nor a toolkit."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from eltwise.backends import cache as disk
+from eltwise.errors import DeviceError
+
+# No contraction into fused multiply-adds. Division, roots and subnormals are exact by default.
+_OPTIONS = ("--fmad=false", "--disable-warnings")
+
+
+class Compiled(NamedTuple):
+    ptx: bytes
+    cubin: bytes  # empty for a virtual architecture
+    log: str
+
+
+@cache
+def library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            f"CUDA kernels need NVIDIA's bindings and NVRTC ({error}): pip install 'eltwise[cuda]'."
+        ) from None
+    return nvrtc
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise DeviceError(f"NVRTC failed with {result[0].name}.")
+    return result[-1]
+
+
+def architecture(capability: int) -> str:
+    """For a GPU that is newer than NVRTC, the newest PTX, which its driver compiles."""
+    known = _checked(library().nvrtcGetSupportedArchs())
+    if capability < min(known):
+        raise DeviceError(
+            f"this NVRTC compiles for sm_{min(known)} and newer, and the GPU is sm_{capability}. "
+            "Install the CUDA 12 builds of cuda-bindings and NVRTC."
+        )
+    closest = max(item for item in known if item <= capability)
+    return f"sm_{capability}" if closest == capability else f"compute_{closest}"
+
+
+def image(source: str, capability: int) -> bytes:
+    """What the driver loads, from the disk cache if it is there."""
+    name = architecture(capability)
+
+    def build() -> bytes:
+        compiled = compile_source(source, name)
+        return compiled.cubin or compiled.ptx
+
+    return disk.cached(repr((source, name, library().nvrtcVersion()[1:])), build)
+
+
+def compile_source(source: str, architecture: str, more: Sequence[str] = ()) -> Compiled:
+    nvrtc = library()
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"eltwise.cu", 0, [], []))
+
+    def read(what: str) -> bytes:
+        buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+        if buffer:
+            _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+        return bytes(buffer)
+
+    try:
+        options = [
+            item.encode() for item in (f"--gpu-architecture={architecture}", *_OPTIONS, *more)
+        ]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = read("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise DeviceError(f"NVRTC could not compile a kernel ({status.name}):\n{log}")
+        return Compiled(read("PTX"), read("CUBIN"), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
