@@ -85,11 +85,5 @@ class Options:
     max_elements: int | None = None  # shrinks every cell, for testing the suite itself
 
 
-def flatten(results: Any) -> list[Any]:
-    if isinstance(results, tuple | list):
-        return [array for item in results for array in flatten(item)]
-    return [] if results is None else [results]
-
-
 def one_or_tuple(items: Sequence[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.cell import Call, Cell, Options, Pass, Record
-from benchmarks.checking import as_arrays, difference
 from benchmarks.floor import floor_seconds
 from benchmarks.inputs import generator
 from benchmarks.interfaces import INTERFACES, OURS, Interface
 from benchmarks.peers import PEERS
+from eltwise.cli.checking import as_arrays, difference
 from eltwise.cli.timing import interleave
 
 PREALLOCATED = " (out)"

@@ -6,12 +6,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numexpr
-import numpy as np
 import torch
 
 import eltwise as ew
-from benchmarks.peers import jax_jit, pytorch
+from benchmarks.peers import pytorch
 from eltwise.backends.cpu.target import host
+from eltwise.cli.peers import configure_jax
+from eltwise.cli.timing import keep_freed_memory
 
 _PACKAGES = ("eltwise", "llvmlite", "numpy", "scipy", "numexpr", "torch", "jax")
 
@@ -23,12 +24,10 @@ def threads() -> int:
 
 def prepare() -> None:
     pytorch.configure()
-    jax_jit.configure()
+    configure_jax()
     for library in (ew, torch, numexpr):
         library.set_num_threads(threads())
-    # glibc keeps freed blocks up to the largest size yet freed, 32 MiB at most. Freeing one now
-    # spares the peers the page faults that a long-running program would not have either.
-    np.empty(31 << 20, np.uint8)
+    keep_freed_memory()
 
 
 def description() -> str:

@@ -12,11 +12,7 @@ from benchmarks.scores import (
     over_yardstick,
     ratio,
 )
-
-
-def duration(seconds: float) -> str:
-    unit, scale = ("µs", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+from eltwise.cli.text import duration
 
 
 def shape_text(shape: Sequence[int]) -> str:

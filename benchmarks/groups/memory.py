@@ -9,13 +9,13 @@ import numpy as np
 
 import eltwise as ew
 from benchmarks.cell import Call, Cell, Options, Pass, Record, Spellings
-from benchmarks.checking import as_arrays
 from benchmarks.group import Group
 from benchmarks.groups.layouts import layouts
 from benchmarks.inputs import DTYPES, M, Shape, arrays, generator, normal, odd_shape
 from benchmarks.interfaces import INTERFACES
 from benchmarks.scores import Verdict, every_cell
 from benchmarks.tables import table
+from eltwise.cli.checking import as_arrays
 
 _ELEMENTS = 8 * M
 _SHARE, _ALWAYS_ALLOWED = 0.02, 10**6

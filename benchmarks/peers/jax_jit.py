@@ -9,19 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.cell import Call, Cell, Contender, Pass, flatten, one_or_tuple
+from benchmarks.cell import Call, Cell, Contender, Pass, one_or_tuple
 from benchmarks.inputs import aligned_copy
+from eltwise.cli.checking import flatten
 
 Arrays = Sequence[np.ndarray]
 
 _SHORTEST_PADDED, _PADDED_MULTIPLE = 1 << 14, 256
-
-
-def configure() -> None:
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
-    # Every call is waited for, so handing it to another thread would only add latency.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def pullback(function: Callable[..., Any], results: int = 1) -> Callable[..., Any]:

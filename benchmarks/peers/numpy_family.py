@@ -8,8 +8,9 @@ from typing import Any
 import numexpr
 import numpy as np
 
-from benchmarks.cell import Cell, Contender, flatten
+from benchmarks.cell import Cell, Contender
 from benchmarks.peers.out import writing_into
+from eltwise.cli.checking import flatten
 
 Arrays = Sequence[np.ndarray]
 

@@ -8,11 +8,12 @@ import ml_dtypes
 import numpy as np
 import torch
 import torch._dynamo
-import torch._inductor.config
 
-from benchmarks.cell import Call, Cell, Contender, Pass, flatten, one_or_tuple
+from benchmarks.cell import Call, Cell, Contender, Pass, one_or_tuple
 from benchmarks.inputs import aligned_copy, aligned_zeros
 from benchmarks.peers.out import writing_into
+from eltwise.cli.checking import flatten
+from eltwise.cli.peers import configure_pytorch
 
 Arrays = Sequence[np.ndarray]
 Tensors = Sequence[torch.Tensor]
@@ -21,8 +22,7 @@ Tensors = Sequence[torch.Tensor]
 def configure() -> None:
     # Past its limit Dynamo would run eagerly, and the time would be reported as Inductor's.
     torch._dynamo.config.fail_on_recompile_limit_hit = True
-    # A pool of compiling processes would start up while something else is being timed.
-    torch._inductor.config.compile_threads = 1
+    configure_pytorch()
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -33,12 +33,6 @@ def _sharing(array: np.ndarray) -> torch.Tensor:
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
-
-
-def to_numpy(tensor: torch.Tensor) -> np.ndarray:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.detach().numpy()
 
 
 def eager(cell: Cell, inputs: Arrays, expected: Arrays) -> Iterator[Contender]:

@@ -3,16 +3,25 @@
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
 MAX_BYTES = 256 << 20
 _SUFFIX = ".kernel"
+# An entry, or one that is being written. The folder may hold other things, which are not ours.
+_OWN_NAME = re.compile(r"[0-9a-f]{40}(-\w+)?" + re.escape(_SUFFIX))
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+class Usage(NamedTuple):
+    kernels: int
+    size: int  # in bytes
 
 
 def directory() -> Path:
@@ -36,6 +45,31 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     return code
 
 
+def usage() -> Usage:
+    return _total(_entries(directory()))
+
+
+def clear() -> Usage:
+    """Delete every entry, and tell how much that was. Running programs keep their kernels."""
+    entries = _entries(directory())
+    for path in entries:
+        path.unlink(missing_ok=True)
+    return _total(entries)
+
+
+def _total(entries: dict[Path, os.stat_result]) -> Usage:
+    return Usage(len(entries), sum(status.st_size for status in entries.values()))
+
+
+def _entries(folder: Path) -> dict[Path, os.stat_result]:
+    entries = {}
+    for path in folder.glob("*" + _SUFFIX):
+        with contextlib.suppress(FileNotFoundError):  # another process may be trimming
+            if _OWN_NAME.fullmatch(path.name) and path.is_file():
+                entries[path] = path.stat()
+    return entries
+
+
 @cache
 def _generator_digest() -> bytes:
     """Stands for the version, and also tells an edited checkout from its earlier self."""
@@ -53,7 +87,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=_SUFFIX)
+    descriptor, temporary = tempfile.mkstemp(_SUFFIX, f"{path.stem}-", path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
@@ -65,9 +99,8 @@ def _write(path: Path, content: bytes) -> None:
 
 def _trim(folder: Path) -> None:
     """Delete the oldest entries beyond the size limit."""
-    entries = [(path.stat(), path) for path in folder.glob("*" + _SUFFIX)]
     total = 0
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+    for path, status in sorted(_entries(folder).items(), key=lambda entry: -entry[1].st_mtime):
         total += status.st_size
         if total > MAX_BYTES:
             path.unlink(missing_ok=True)

@@ -10,6 +10,8 @@ from pathlib import Path
 from time import perf_counter, process_time, sleep
 from typing import Any, NamedTuple
 
+import numpy as np
+
 Call = Callable[[], Any]
 
 _WARM_SECONDS = 0.002
@@ -28,6 +30,14 @@ _THREADS, _CPU_TIMES = Path("/proc/self/task"), Path("/proc/stat")
 class Timing(NamedTuple):
     turns: dict[str, list[float]]  # seconds per call
     disturbed: bool
+
+
+def keep_freed_memory() -> None:
+    """Spares the peers the page faults that a long-running program would not have either.
+
+    glibc keeps freed blocks up to the largest size yet freed, 32 MiB at most.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def interleave(

@@ -1,0 +1,104 @@
+"""What a command works on: a formula, or the layer or network in a model file."""
+
+import argparse
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from eltwise.arrays.ndarray import Array
+from eltwise.cli.text import listed
+from eltwise.cli.values import Value, as_path
+from eltwise.errors import ArgumentError, FormatError, ParseError
+from eltwise.formats import load, load_regions, survey
+from eltwise.formats.table import FORMATS
+from eltwise.layers import Layer, Network
+from eltwise.op import CATALOGUE, Op, parse
+
+
+class Subject(NamedTuple):
+    title: str  # a formula's text, or a model's name
+    op: Op  # which takes the inputs, and then the parameters
+    inputs: tuple[str, ...]
+    parameters: Mapping[str, Array] = {}
+    outputs: tuple[str, ...] = ()  # where they have names of their own
+
+    def complete(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """Every argument of the op, in order."""
+        if missing := [name for name in self.inputs if name not in given]:
+            raise ArgumentError(
+                f"No value is given for {listed(missing)}. Write {missing[0]}=array.npy or "
+                f"{missing[0]}=0.5."
+            )
+        return {**dict.fromkeys(self.inputs, 0.0), **self.parameters, **given}
+
+    def result_names(self, count: int) -> tuple[str, ...]:
+        numbered = ("result",) if count == 1 else tuple(f"result_{n}" for n in range(count))
+        return self.outputs or numbered
+
+
+def declare_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, help="the model's, if its suffix misleads")
+
+
+def declare_subject(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("subject", metavar="FORMULA|FILE", help='such as "silu(gate) * up", gelu or block.onnx')
+    declare_format(parser)
+    add("--region", metavar="NAME", help="one element-wise part of a model, as `inspect` names it")
+
+
+def read_subject(arguments: argparse.Namespace) -> Subject:
+    text, format, region = arguments.subject, arguments.format, arguments.region
+    if not (format or region or names_a_model(text)):
+        try:
+            return formula_subject(text)
+        except ParseError:
+            if not os.path.isfile(text):  # or else loading says which suffixes there are
+                raise
+    path = as_path(text)
+    return _model_subject(_region(path, format, region) if region else _whole(path, format))
+
+
+def names_a_model(text: str) -> bool:
+    """No formula ends as such a name does, since a formula has no attributes."""
+    return any(text.strip().lower().endswith(entry.suffixes) for entry in FORMATS.values())
+
+
+def formula_subject(text: str) -> Subject:
+    """The bare name of a built-in stands for its call."""
+    text = text.strip()
+    if text in CATALOGUE:
+        text = f"{text}({', '.join(CATALOGUE[text].formula.required)})"
+    op = parse(text)
+    return Subject(text, op, tuple(op.formula.named))
+
+
+def _whole(path: Path, format: str | None) -> Layer | Network:
+    try:
+        return load(path, format=format)
+    except FormatError:
+        with suppress(FormatError):
+            if (found := survey(path, format=format)).foreign:
+                kinds = listed(list(dict.fromkeys(step.kind for step in found.foreign)), 4)
+                raise ArgumentError(
+                    f"{path} has layers that are not element-wise ({kinds}). Choose one of its "
+                    f"regions with --region: {listed(list(found.regions))}."
+                ) from None
+        raise
+
+
+def _region(path: Path, format: str | None, name: str) -> Network:
+    regions = load_regions(path, format=format)
+    if name not in regions:
+        raise ArgumentError(f"{path} has no region {name!r}. It has {listed(list(regions))}.")
+    return regions[name]
+
+
+def _model_subject(model: Layer | Network) -> Subject:
+    outputs: tuple[str, ...] = ()
+    if isinstance(model, Network):
+        own = [item if isinstance(item, str) else f"{item[0]}_{item[1]}" for item in model.outputs]
+        outputs = tuple(model.metadata.get("tensors", {}).get("outputs", own))
+    return Subject(model.name, model.fused, model.inputs, model.numpy_parameters(), outputs)
