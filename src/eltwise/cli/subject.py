@@ -2,12 +2,14 @@
 
 import argparse
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from eltwise.arrays.ndarray import Array
+from eltwise.cli.files import is_array_file
 from eltwise.cli.text import listed
 from eltwise.cli.values import Value, as_path
 from eltwise.errors import ArgumentError, FormatError, ParseError
@@ -51,6 +53,8 @@ def declare_subject(parser: argparse.ArgumentParser) -> None:
 
 def read_subject(arguments: argparse.Namespace) -> Subject:
     text, format, region = arguments.subject, arguments.format, arguments.region
+    if is_array_file(text) and not format:
+        raise ArgumentError(f"A formula or a model file comes first, and then {text}.")
     if not (format or region or names_a_model(text)):
         try:
             return formula_subject(text)
@@ -72,6 +76,8 @@ def formula_subject(text: str) -> Subject:
     if text in CATALOGUE:
         text = f"{text}({', '.join(CATALOGUE[text].formula.required)})"
     op = parse(text)
+    if re.search(r"\^\s*-?[\d.]", text):
+        raise ParseError("In a formula, ^ is exclusive or. For a power, write **.")
     return Subject(text, op, tuple(op.formula.named))
 
 

@@ -33,8 +33,8 @@ def declare_inputs(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="NAME=VALUE",
-        help=f"a number, a file ({files.KINDS}) or FILE:KEY. A file alone gives all the inputs "
-        "that it has a name for.",
+        help=f"a number, {files.KINDS}, or FILE:KEY. A file alone gives all the inputs that it "
+        "has a name for.",
     )
 
 

@@ -30,7 +30,7 @@ from eltwise.settings import get_num_threads
 
 _ROUNDS = 5
 _OURS = "eltwise"
-_Draw = Callable[[Shape], Array]
+_Draw = Callable[[Shape], object]
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
   eltwise run "gelu(x)" x=-10
   eltwise run "silu(gate) * up" gate=gate.npy up=up.npy -o y.npy
-  eltwise run "snake(x, alpha)" batch.npz alpha=model.safetensors:act.alpha --grad -o out.npz
+  eltwise run snake x.npy alpha=model.safetensors:act.alpha --grad -o out.npz
   eltwise run block.onnx inputs.npz -o out.safetensors
 
 The arrays may be larger than memory. The output appears whole or not at all.

@@ -33,7 +33,7 @@ def _opened(path: Path) -> Iterator[tuple[IO[bytes], zipfile.ZipFile]]:
 
 def read(path: Path) -> Contents:
     with _opened(path) as (_, archive):
-        members = [name for name in archive.namelist() if name.endswith(_SUFFIX)]
+        members = archive.namelist()
     return {name.removesuffix(_SUFFIX): partial(_load, path, name) for name in members}
 
 
