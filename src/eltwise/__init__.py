@@ -129,6 +129,7 @@ from eltwise.ops.views import split
 from eltwise.settings import devices, get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
+    from eltwise.formats import load, load_regions, save
     from eltwise.layers import Context, Layer, Network
     from eltwise.layers.errors import (
         AlreadyBuiltError,
@@ -220,6 +221,8 @@ __all__ = [
     "leaky_relu",
     "less",
     "less_equal",
+    "load",
+    "load_regions",
     "log",
     "log1p",
     "log2",
@@ -252,6 +255,7 @@ __all__ = [
     "rsqrt",
     "safe_divide",
     "safe_reciprocal",
+    "save",
     "select",
     "selu",
     "set_num_threads",
@@ -285,6 +289,7 @@ __all__ = [
 
 # Imported on first use, so that a program that needs only ops does not wait for them.
 _ON_DEMAND = {
+    "eltwise.formats": ("load", "load_regions", "save"),
     "eltwise.layers": ("Context", "Layer", "Network"),
     "eltwise.layers.errors": (
         "AlreadyBuiltError",

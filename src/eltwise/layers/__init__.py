@@ -3,6 +3,7 @@
 from eltwise.layers.component import Component
 from eltwise.layers.context import Context
 from eltwise.layers.layer import Layer
-from eltwise.layers.network import Network, Source
+from eltwise.layers.network import Network
+from eltwise.layers.wiring import Source
 
 __all__ = ["Component", "Context", "Layer", "Network", "Source"]

@@ -1,67 +1,410 @@
-"""What a layer and a network have in common."""
+"""The life cycle that layers and networks share."""
 
-import inspect
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any
+import copy
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from types import EllipsisType
+from typing import Any, Literal, Self
 
-import numpy as np
+from numpy import ndarray
 
-from eltwise.graph.watch import Wrapper
+from eltwise.arrays.ndarray import Array
+from eltwise.arrays.places import Place, place_of
+from eltwise.calls.explain import explain
+from eltwise.calls.gradients import Needs
+from eltwise.errors import ArgumentTypeError
+from eltwise.layers.build import Build, Built, examine
 from eltwise.layers.context import Context
-from eltwise.layers.names import checked_name, identifiers
+from eltwise.layers.errors import AlreadyBuiltError, ContextError, ModeError, NotBuiltError
+from eltwise.layers.examples import examples_for, rehearse
+from eltwise.layers.kinds import signature
+from eltwise.layers.memory import SMALLEST_RESERVED, MemoryStats
+from eltwise.layers.names import checked_name
+from eltwise.layers.parameters import Gradients, Parameter, Parameters
+from eltwise.layers.passes import BackwardPass, needs_of, plan_forward_pass
+from eltwise.layers.wiring import Applied, Named, Wired, as_tuple
+from eltwise.locking import COMPILE_LOCK
 from eltwise.op import Op
+from eltwise.plan.layout import Layout, Shape
+
+Device = str | Context | None
+Mode = Literal["training", "eval", "inference"]
 
 
 class Component:
-    inputs: tuple[str, ...]
+    """A `Layer` or a `Network`."""
 
-    def __init__(self, name: str, device: str | None) -> None:
-        self.name = checked_name(name)
-        self.context = None if device is None else Context(device)
+    def __init__(self, name: str, inputs: tuple[str, ...]) -> None:
         # Anything that JSON can hold. "description" replaces the text that `str` gives.
         self.metadata: dict[str, Any] = {}
+        self._name = checked_name(name)
+        self._inputs = inputs
+        self._parameters: dict[str, Parameter] = {}
+        self._context: Context | None = None
+        self._network: str | None = None  # the name of the one that it was added to
+        self._fused: Op | None = None
+        self._build: Build | None = None
+        self._mode: Mode | None = None  # from its own build, or from its network's
 
-    @property
-    def device(self) -> str | None:
-        return self.context.device if self.context else None
-
-    @property
-    def parameters(self) -> Mapping[str, Any]:
-        raise NotImplementedError
+    # What each kind supplies
 
     @property
     def result_count(self) -> int:
         raise NotImplementedError
 
-    def numpy_parameters(self) -> dict[str, Any]:
-        """The parameters as NumPy arrays, wherever they are kept."""
-        return {name: np.asarray(value) for name, value in self.parameters.items()}
-
-    def _apply(self, arrays: Sequence[Any]) -> Any:
+    def _formula(self) -> Applied | Wired:
         raise NotImplementedError
 
-    def _reads(self) -> tuple[object, ...]:
+    def _family(self) -> Iterator["Component"]:
+        """Itself, and everything inside it."""
+        yield self
+
+    def _recipe(self, portable: Callable[[Any], Any]) -> Callable[[str], Any]:
+        """What makes its like under a given name, with `portable(array)` for each parameter."""
         raise NotImplementedError
 
-    @cached_property
+    def _applied_to(self, sources: Sequence[str]) -> str:
+        raise NotImplementedError
+
+    def _contents(self) -> Iterator[str]:
+        """A line for each thing inside it."""
+        yield from ()
+
+    # What it is
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._inputs
+
+    @property
     def fused(self) -> Op:
-        """The op that it runs, whose arguments are the inputs and then the parameters."""
-        return Op(_Whole(self), self.name)
+        """The one op that it runs, whose arguments are the inputs and then the parameters."""
+        if self._fused is None:
+            self._fused = Op(Named(self._formula(), [*self.inputs, *self._parameters]), self.name)
+        return self._fused
 
-    def __call__(self, *inputs: Any) -> Any:
-        return self.fused(*inputs, *self.parameters.values())
+    @property
+    def parameters(self) -> Parameters:
+        """The arrays by name. In a network, a name is "layer.parameter"."""
+        return Parameters(self._parameters)
+
+    def numpy_parameters(self) -> dict[str, Array]:
+        """The parameters' values in NumPy, wherever they are kept."""
+        return {name: Context.download(array) for name, array in self.parameters.items()}
+
+    @property
+    def parameter_count(self) -> int:
+        """The elements in all parameters. An array that is used twice counts once."""
+        return sum(parameter.layout.size for parameter in self._distinct_parameters())
+
+    def _distinct_parameters(self) -> list[Parameter]:
+        return list({id(item.array): item for item in self._parameters.values()}.values())
+
+    # Where it runs
+
+    @property
+    def context(self) -> Context | None:
+        return self._context
+
+    @property
+    def device(self) -> str | None:
+        return self._context.device if self._context else None
+
+    def set_context(self, device: str | Context) -> None:
+        """Give a device, once, to what was made without one. Its parameters move there."""
+        if self._context:
+            raise ContextError(
+                f"{self.name} has a context already, on {self.device}. For another device, use "
+                "copy(device=...)."
+            )
+        if self._network is not None:
+            raise ContextError(f"{self.name} gets its context from {self._network}. Set it there.")
+        self._enter(device if isinstance(device, Context) else Context(device))
+
+    def _enter(self, context: Context) -> None:
+        # Everything is uploaded first, so that a failure changes nothing.
+        moved = {id(item.array): context.upload(item.array) for item in self._distinct_parameters()}
+        for parameter in self._parameters.values():
+            parameter.array = moved[id(parameter.array)]
+        for member in self._family():
+            member._context = context
+
+    def _require_context(self) -> Context:
+        if self._context is None:
+            owner = "it" if self._network is None else f"its network, {self._network},"
+            raise ContextError(
+                f"{self.name} has no context. Make {owner} with device=, or call set_context."
+            )
+        return self._context
+
+    def synchronize(self) -> None:
+        """Wait until the device has finished what it was given."""
+        (self._build or self._require_context()).synchronize()
+
+    # Building
+
+    def build(self, *shapes: Any, dtype: Any = None, training: bool = False) -> Built:
+        """Compile, and reserve the buffers, for one shape for each input.
+
+        `dtype` is one type, float32 by default, or one for each input. An array may stand for a
+        shape, and then gives its type, its strides and its library too.
+        """
+        if self._build and not self._build.is_automatic:
+            raise AlreadyBuiltError(
+                f"{self.name} is built already. Call reshape for other shapes, or release first."
+            )
+        if not isinstance(training, bool):
+            raise ArgumentTypeError(f"{self.name}: `training` must be True or False.")
+        built = self._rebuild(shapes, dtype, training, None)
+        self._set_mode("training" if training else "inference")
+        return built
+
+    def reshape(self, *shapes: Any, dtype: Any = None) -> Built:
+        """Build again for other shapes. The mode, the gradients and by default the types stay."""
+        old = self._require_build("reshape")
+        types = [layout.dtype for layout in old.inputs.values()]
+        keeps_types = dtype is None and not any(hasattr(shape, "dtype") for shape in shapes)
+        return self._rebuild(shapes, types if keeps_types else dtype, old.for_training, old.place)
+
+    def _rebuild(
+        self, shapes: Sequence[Any], dtype: Any, training: bool, place: Place | None
+    ) -> Built:
+        place = place or self._home()
+        examples = examples_for(self.name, self.inputs, shapes, dtype, place)
+        own, layouts = examine(self.name, self.inputs, examples, self.device)
+        build = self._new_build(layouts, own or place, training, is_automatic=False)
+        rehearse(build, examples)
+        self._build = build
+        for parameter in self._parameters.values():
+            if training and parameter.layout.nbytes < SMALLEST_RESERVED:  # the rest have buffers
+                parameter.gradient_or_zeros()
+        del examples
+        gc.collect()  # planning a call leaves its arrays in a cycle, and so the buffers taken
+        return build.summary()
+
+    def _home(self) -> Place:
+        """The library that is expected when only shapes are known: that of the parameters."""
+        places = (place_of(item.array) for item in self._parameters.values())
+        return next(places, self._require_context().place)
+
+    def _new_build(
+        self, layouts: Sequence[Layout], place: Place, training: bool, *, is_automatic: bool
+    ) -> Build:
+        inputs = dict(zip(self.inputs, layouts, strict=True))
+        return Build(self.fused, inputs, self._parameters, place, training, is_automatic)
+
+    def _build_as_needed(self, inputs: Sequence[Any]) -> None:
+        old = self._build
+        place, layouts = examine(self.name, self.inputs, inputs, self.device)
+        if old and not old.misfit(layouts):
+            return
+        if self._context is None and self._network is None:
+            self.set_context(Context(inputs[0] if inputs else "cpu"))
+        self._require_context()
+        training, is_automatic = (old.for_training, old.is_automatic) if old else (True, True)
+        place = place or self._home()
+        self._build = self._new_build(layouts, place, training, is_automatic=is_automatic)
+        if self._mode is None:
+            self._set_mode("training")
+
+    def release(self) -> None:
+        """Undo the build, and give up its memory. Results that are still held stay valid."""
+        for member in self._family():
+            member._build = member._mode = None
+        for parameter in self._parameters.values():
+            parameter.keep(None)
+
+    def _require_build(self, action: str) -> Build:
+        if self._build is None:
+            alone = f" To run apart from {self._network}, it needs a build of its own."
+            raise NotBuiltError(
+                f"{self.name}: {action} needs a build. Call build with the inputs' shapes first."
+                + (alone if self._network is not None else "")
+            )
+        return self._build
+
+    @property
+    def is_built(self) -> bool:
+        return self._build is not None
+
+    @property
+    def output_shapes(self) -> tuple[Shape, ...]:
+        return self._require_build("output_shapes").summary().output_shapes
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self._require_build("workspace_bytes").summary().workspace_bytes
+
+    # Modes
+
+    @property
+    def training(self) -> bool:
+        """Whether it is in training mode. No element-wise result depends on that."""
+        return self._mode == "training"
+
+    def train(self, mode: bool = True) -> Self:
+        if mode or self._mode != "inference":
+            self._require_training("a mode")
+            self._set_mode("training" if mode else "eval")
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def _set_mode(self, mode: Mode) -> None:
+        for member in self._family():
+            member._mode = mode
+
+    def _require_training(self, action: str) -> None:
+        if self._mode is None:
+            self._require_build(action)
+        if self._mode == "inference":
+            raise self._for_inference(action)
+
+    def _for_inference(self, action: str) -> ModeError:
+        return ModeError(
+            f"{self.name} is built for inference, and {action} needs a build for training. Call "
+            "release, then build with training=True."
+        )
+
+    # Running
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        """`forward`, after building or reshaping if these inputs need it."""
+        return self._forward(inputs, out, True)
+
+    def forward(self, *inputs: Any, out: Any = None) -> Any:
+        """The result, or a tuple of them, for inputs no larger than the built ones."""
+        return self._forward(inputs, out, False)
+
+    def _forward(self, inputs: tuple[Any, ...], out: Any, may_build: bool) -> Any:
+        arrays = inputs
+        for parameter in self._parameters.values():
+            arrays += (parameter.array,)
+        key: tuple[object, ...] = () if out is None else ("out", signature(out))
+        for item in arrays:  # with NumPy's case written out, since each call costs a tenth more
+            key += (
+                (item.shape, item.strides, item.dtype)
+                if type(item) is ndarray
+                else (signature(item),)
+            )
+        run = self._build.plans.get(key) if self._build else None
+        if run is None and may_build:
+            self._build_as_needed(inputs)  # which may move the parameters
+            return self._forward(inputs, out, False)
+        if run is None:
+            build = self._require_build("forward")
+            run = plan_forward_pass(build, inputs, out)
+            build.remember(key, run)
+        return run(*arrays) if out is None else run(*arrays, out=out)
+
+    def backward(
+        self,
+        *inputs: Any,
+        grad: Any,
+        wrt: str | Sequence[str] | None = None,
+        out: Any = None,
+        accumulate: float | Sequence[float] | None = None,
+        output: Any = None,
+    ) -> tuple[Any, ...]:
+        """The inputs' gradients. Those of the parameters go to `gradients`.
+
+        `wrt` names the inputs and parameters to compute and return instead. `accumulate` is one
+        factor for the arrays in `out` and for the parameters' gradients, or else one for each
+        gradient returned. The inputs may be left out where `needs` says so.
+        """
+        build = self._require_build("backward")
+        names = None if wrt is None else tuple(map(str, as_tuple(wrt)))
+        arrays = [parameter.array for parameter in self._parameters.values()]
+        key = (names, signature((inputs, arrays, grad, output, out)))
+        run = build.plans.get(key)
+        if run is None:
+            if not build.for_training:
+                raise self._for_inference("backward")
+            run = BackwardPass(build, inputs, names, grad, output, out)
+            build.remember(key, run)
+        return run(inputs, grad, output, out, accumulate)
+
+    @property
+    def gradients(self) -> Gradients:
+        """The parameters' gradients by name, which are zero until a backward pass."""
+        self._require_training("gradients")
+        return Gradients(self._parameters)
+
+    def zero_gradients(self) -> None:
+        for parameter in self._parameters.values():
+            parameter.keep(None)
+
+    def needs(self, wrt: str | Sequence[str] | None = None) -> Needs:
+        """What `backward` must be given besides `grad`: "nothing", the "output" or the "inputs"."""
+        return needs_of(self._require_build("needs"), wrt)
+
+    # Reports
+
+    def memory_stats(self) -> MemoryStats:
+        """The bytes that it and everything inside it hold now."""
+        builds = [member._build for member in self._family() if member._build]
+        parts = [build.memory_stats() for build in builds]
+        for item in self._distinct_parameters():
+            parts.append(MemoryStats.on(place_of(item.array), parameter=item.layout.nbytes))
+        for item in self._parameters.values():
+            parts.append(MemoryStats.on(place_of(item.array), gradient=item.own_gradient_bytes))
+        return sum(parts, MemoryStats())
+
+    def explain(self) -> str:
+        """The formula, its gradients and the kernels, for the built shapes."""
+        request = self._require_build("explain").request()
+        with COMPILE_LOCK:
+            return explain(self.fused.formula, request)
+
+    def __str__(self) -> str:
+        if isinstance(description := self.metadata.get("description"), str):
+            return description
+        lines = [self._title(), *self._contents()]
+        lines.append(f"device: {self.device or 'none yet'}")
+        lines.append(f"{self._mode}: {self._build}" if self._build else "not built")
+        return "\n  ".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<eltwise {self._title()}>"
+
+    def _title(self) -> str:
+        return f"{type(self).__name__} {self.name!r}: {self._applied_to(self.inputs)}"
+
+    # Copies
+
+    def copy(self, name: str | None = None, *, device: Device | EllipsisType = ...) -> Self:
+        """Its like, unbuilt, with parameters and a context of its own.
+
+        The device stays unless another is given. With `device=None` the copy can join a network.
+        """
+        recipe = copy.deepcopy(self._portable_recipe())
+        name = self.name if name is None else name
+        if device is ...:
+            device = self._context and Context(self._context)
+        return _remade(recipe, name, device)  # type: ignore[no-any-return]
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remade, (self._portable_recipe(), self.name, self.device)
+
+    def _portable_recipe(self) -> Callable[[str], Any]:
+        """One that can be pickled, and in which an array that is used twice is still one."""
+        arrays = {id(array): array for array in self.parameters.values()}
+        for key, array in arrays.items():
+            if place_of(array).device != "cpu":
+                arrays[key] = Context.download(array)
+        return self._recipe(lambda array: arrays[id(array)])
 
 
-class _Whole(Wrapper):
-    def __init__(self, component: Component) -> None:
-        self._component = component
-        names = identifiers([*component.inputs, *component.parameters])
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
-
-    def __call__(self, *arrays: Any) -> Any:
-        return self._component._apply(arrays)
-
-    def wrapped(self) -> tuple[object, ...]:
-        return self._component._reads()
+def _remade(recipe: Callable[[str], Any], name: str, device: Device) -> Any:
+    component = recipe(name)
+    if device is not None:
+        component.set_context(device)
+    return component
