@@ -4,6 +4,8 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any, TypeVar
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -45,6 +47,34 @@ def load_hosts() -> None:
         if library not in _loaded and sys.modules.get(library) is not None:
             importlib.import_module(module)
             _loaded.add(library)
+
+
+class _ThreadpoolctlWatcher:
+    """threadpoolctl must know of our threads before it first sets limits, which may be before any
+    op is called. Importing it ourselves would change the process's OpenMP settings."""
+
+    library, host = "threadpoolctl", "eltwise.hosts.threadpools"
+
+    def start(self) -> None:
+        if sys.modules.get(self.library) is None:
+            sys.meta_path.insert(0, self)
+        else:
+            importlib.import_module(self.host)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == self.library else None
+        if spec is not None and isinstance(spec.loader, SourceFileLoader):
+            execute = spec.loader.exec_module
+
+            def execute_and_load_host(module: ModuleType) -> None:
+                execute(module)
+                importlib.import_module(self.host)
+
+            spec.loader.exec_module = execute_and_load_host  # type: ignore[method-assign]
+        return spec
+
+
+_ThreadpoolctlWatcher().start()
 
 
 def route_for(values: Sequence[object]) -> Any:

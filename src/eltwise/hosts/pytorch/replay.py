@@ -1,6 +1,5 @@
 """Evaluates a flat graph with PyTorch's own operations, and so with PyTorch's accuracy."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,41 +7,15 @@ from typing import Any
 import torch
 
 from eltwise.arrays.tensor import TORCH, TORCH_TYPES
-from eltwise.backends.lower import with_machine_types
-from eltwise.graph.derive import values_only
-from eltwise.graph.dtypes import FLOAT32, NUMBER, compute_type
 from eltwise.graph.node import Node, topological
-from eltwise.graph.precision import arithmetic_types
 from eltwise.hosts.pytorch.flat import Flat
-from eltwise.locking import COMPILE_LOCK
+from eltwise.hosts.replay import LOGICAL, in_common_operations
 
-_RENAMED = {
-    "and": "logical_and",
-    "or": "logical_or",
-    "xor": "logical_xor",
-    "not": "logical_not",
-    "rint": "round",
-}
-
-
-def _gate(value: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    share = torch.sigmoid(x)
-    return torch.where(share == 0, 0, value) * share
-
-
-def _normal_cdf(x: torch.Tensor) -> torch.Tensor:
-    scaled = x * -math.sqrt(0.5)
-    return 0.5 * _erfc(scaled)
+_RENAMED = LOGICAL | {"rint": "round"}
 
 
 def _erfc(x: torch.Tensor) -> torch.Tensor:
     return 1 - torch.erf(x) if torch.onnx.is_in_onnx_export() else torch.erfc(x)  # ONNX has none
-
-
-def _mish_slope(x: torch.Tensor) -> torch.Tensor:
-    x = x.clamp(-1000, 1000)
-    tanh = torch.tanh(torch.nn.functional.softplus(x, threshold=40))
-    return tanh + x * torch.sigmoid(x) * (1 - tanh * tanh)
 
 
 def _nextafter(x: torch.Tensor, towards: torch.Tensor, stored: Any = None) -> torch.Tensor:
@@ -53,29 +26,16 @@ def _nextafter(x: torch.Tensor, towards: torch.Tensor, stored: Any = None) -> to
 # The operations that are not simply `torch.<name>`.
 _OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
     "detach": torch.Tensor.detach,
-    "fma": lambda a, b, c: a * b + c,
     "integer_power": torch.pow,
     "nextafter": _nextafter,
     "erfc": _erfc,
-    "expm1_minus_x": lambda x: torch.expm1(x) - x.clamp(max=1000),
-    "tanhshrink": lambda x: x - torch.tanh(x),
-    "sech_squared": lambda x: 4 * torch.sigmoid(2 * x) * torch.sigmoid(-2 * x),
-    "softplus_excess": lambda x: torch.log1p(torch.exp(torch.where(x < 0, x, -x))),
-    "gaussian": lambda x: torch.exp(-x * x),
-    "bell": lambda x: torch.exp(-0.5 * x * x),
-    "normal_cdf": _normal_cdf,
-    "sigmoid_complement": lambda x: torch.sigmoid(-x),
-    "gate": _gate,
     "mish": lambda x: torch.nn.functional.mish(x.clamp(min=-1000)),
-    "mish_slope": _mish_slope,
 }
 
 
 @lru_cache(maxsize=256)
 def _typed(graph: Flat) -> tuple[Node, ...]:
-    with COMPILE_LOCK:
-        compute = compute_type(*arithmetic_types(graph.outputs) - {NUMBER} or [FLOAT32])
-        return with_machine_types(values_only(graph.outputs, keep_detach=True), compute)
+    return in_common_operations(graph.outputs, own=_OPERATIONS)
 
 
 def replay(graph: Flat, inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:

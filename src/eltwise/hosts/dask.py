@@ -1,1 +1,0 @@
-"""Dask. Importing this registers it."""
