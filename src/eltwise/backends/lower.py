@@ -2,15 +2,26 @@
 
 from collections.abc import Sequence
 
-from eltwise.backends.approx import EXPANSIONS
+from eltwise.backends.approx import APPROXIMATED, EXPANSIONS
 from eltwise.backends.approx.storage import expand_conversion
-from eltwise.backends.approx.toolkit import Routine
-from eltwise.graph.dtypes import BOOL, FLOAT64, NUMBER, DType, compute_type
+from eltwise.backends.approx.toolkit import TERMS, Routine, Terms
+from eltwise.graph.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    NUMBER,
+    DType,
+    compute_type,
+)
 from eltwise.graph.node import Node, constant, node, rewrite, topological
 from eltwise.graph.simplify import simplified
 from eltwise.graph.symbol import Symbol, convert, truth, where
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
+_KEEPING_RELATIVE_ERROR = ("mul", "div", "neg", "abs", "where")
+_NARROW = (FLOAT16, BFLOAT16)
 
 
 def with_machine_types(roots: Sequence[Node], compute: DType) -> tuple[Node, ...]:
@@ -63,6 +74,7 @@ def as_stored(value: Node, dtype: DType, keep: Node | None, old: Node) -> Node:
 def expand(roots: Sequence[Node], native: frozenset[str]) -> tuple[Node, ...]:
     """Replace each operation that is not among the device's `native` ones by its expansion."""
     done: dict[Node, Node] = {}
+    narrow_sources: dict[tuple[Node, DType], Node] = {}  # of values that were read from 16 bits
 
     def visit(tops: Sequence[Node]) -> tuple[Node, ...]:
         for old in topological(tops, lambda item: () if item in done else item.args):
@@ -73,19 +85,45 @@ def expand(roots: Sequence[Node], native: frozenset[str]) -> tuple[Node, ...]:
                 (condition, *step) = visit([attr.condition, *attr.step])
                 attr = Routine(condition, tuple(step))
             new = simplified(old.op, tuple(done[arg] for arg in old.args), old.dtype, attr)
+            if new.op == "convert":
+                new = narrow_sources.get((new.args[0], new.dtype), new)
             if new not in done:
                 expansion = _expansion(new, native)
                 done[new] = new if expansion is None else visit([expansion.node])[0]
             done[old] = done[new]
+            if new.op == "convert" and new.args[0].dtype in _NARROW and new.dtype is FLOAT32:
+                narrow_sources[done[new], new.args[0].dtype] = new.args[0]
         return tuple(done[top] for top in tops)
 
-    return visit(roots)
+    token = TERMS.set(Terms(native, _may_be_rough(roots)))
+    try:
+        return visit(roots)
+    finally:
+        TERMS.reset(token)
+
+
+def _may_be_rough(roots: Sequence[Node]) -> bool:
+    """Whether there is one function, whose relative error goes unmagnified into a 16-bit result."""
+    if len(roots) != 1 or roots[0].op != "convert" or roots[0].dtype not in _NARROW:
+        return False
+    order = topological(roots)
+    functions = [item for item in order if item.op in APPROXIMATED]
+    # The terms of mish's slope cancel at its zero.
+    if len(functions) != 1 or functions[0].dtype is not FLOAT32 or functions[0].op == "mish_slope":
+        return False
+    carriers = set(functions)
+    for item in order[:-1]:
+        if uses := sum(arg in carriers for arg in item.args):
+            if uses > 1 or item.op not in _KEEPING_RELATIVE_ERROR:
+                return False
+            carriers.add(item)
+    return True
 
 
 def _expansion(item: Node, native: frozenset[str]) -> Symbol | None:
     args = [Symbol(arg) for arg in item.args]
     if item.op == "convert":
-        return expand_conversion(args[0], item.dtype, "float16" in native)
+        return expand_conversion(args[0], item.dtype)
     if item.op == "muladd":
         fused = Symbol(node("fma", item.args, item.dtype))
         return fused if "fma" in native else args[0] * args[1] + args[2]

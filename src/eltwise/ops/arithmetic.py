@@ -3,9 +3,9 @@
 import math
 
 from eltwise.graph import primitives as prim
-from eltwise.graph.dtypes import NUMBER
+from eltwise.graph.dtypes import FLOAT32, NUMBER
 from eltwise.graph.primitives import as_float, with_slopes
-from eltwise.graph.symbol import Symbol, apply, rounded_like, where
+from eltwise.graph.symbol import Symbol, apply, convert, rounded_like, where
 from eltwise.ops.define import Bound, builtin, choose
 
 
@@ -113,7 +113,11 @@ def reciprocal(x: Symbol) -> Symbol:
 def safe_divide(x: Symbol, other: Symbol) -> Symbol:
     """`x / other` where that is finite in the result's type, and otherwise 0, with slope 0."""
     quotient = x / other
-    return where(abs(quotient.astype(quotient.dtype)) < math.inf, quotient, 0)
+    dtype = quotient.dtype
+    if dtype.bits > 16:
+        return where(abs(quotient.astype(dtype)) < math.inf, quotient, 0)
+    overflowing = math.ldexp(2 - dtype.eps / 2, dtype.max_exponent)  # cheaper than rounding twice
+    return where(abs(convert(quotient, FLOAT32)) < overflowing, quotient, 0)
 
 
 @builtin(Bound.EXACT)
@@ -130,7 +134,7 @@ def fmod(x: Symbol, other: Symbol) -> Symbol:
 
 def _floors_lower(rest: Symbol, other: Symbol) -> Symbol:
     """Whether the quotient's floor lies below its truncation, given what `fmod` leaves."""
-    return (rest != 0) & ((rest < 0) ^ (other < 0))
+    return rest * prim.copysign(1, other) < 0
 
 
 @builtin(Bound.EXACT)
@@ -148,8 +152,7 @@ def floor_divide(x: Symbol, other: Symbol) -> Symbol:
     whole = prim.floor(quotient)
     # If the division rounded up to a whole number, the exact remainder has the wrong sign.
     rest = where(whole == 0, x, prim.fma(-whole, other, x))
-    rounded_up = _floors_lower(rest, other) & (abs(quotient) < math.inf)
-    return prim.detach(where(rounded_up, whole - 1, whole))
+    return prim.detach(where(_floors_lower(rest, other), whole - 1, whole))
 
 
 @builtin(Bound.EXACT)

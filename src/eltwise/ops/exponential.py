@@ -97,7 +97,7 @@ def xlogy(x: Symbol, other: Symbol) -> Symbol:
     logarithm = prim.log(other)
     is_defined = (x != 0) | ~((other <= 0) | (other == math.inf))
     return with_slopes(
-        where(is_defined, x * logarithm, 0),
+        where((x == 0) & (other == other), 0, x * logarithm),
         (x, only_where(is_defined, logarithm)),
         (other, only_where(is_defined, x / (other + 0))),
     )

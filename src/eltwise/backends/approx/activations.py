@@ -4,12 +4,12 @@ An activation may err by four times what the rounding of its argument would caus
 exponential takes its argument in one step, and a shorter polynomial, than `exp` does.
 """
 
-from collections.abc import Mapping, Sequence
-
 from eltwise.backends.approx import coefficients
 from eltwise.backends.approx.exponential import LN2, doubled_exp2, exp_in_range, split_power
 from eltwise.backends.approx.toolkit import (
+    Table,
     expands,
+    for_accuracy,
     for_type,
     horner,
     muladd,
@@ -24,11 +24,12 @@ def _exp_factors(
     x: Symbol,
     rate: float,
     lowered: int = 0,
-    table: Mapping[int, Sequence[float]] = coefficients.EXP2_FOR_ACTIVATIONS,
+    table: Table = coefficients.EXP2_FOR_ACTIVATIONS,
+    times: float = 1,
 ) -> tuple[Symbol, Symbol]:
-    """Two factors of exp(rate * x) / 2**lowered."""
+    """Two factors of times * exp(rate * x) / 2**lowered."""
     n, half_power = split_power(x, rate / LN2, lowered)
-    return doubled_exp2(fma(x, rate / LN2, -n), table), half_power
+    return doubled_exp2(fma(x, rate / LN2, -n), table, 2 * times), half_power
 
 
 def _headroom(x: Symbol) -> int:
@@ -73,8 +74,8 @@ def _softplus_excess(x: Symbol) -> Symbol:
     """log(1 + u) for u = exp(-|x|), which is small enough to need no reduction."""
     lowered = 1  # u vanishes before half of it is subnormal
     a = minimum(abs(x), (x.dtype.max_exponent - 1 - lowered) * LN2)
-    polynomial_part, half_power = _exp_factors(a, -1, lowered)
-    u = polynomial_part * (half_power + half_power)
+    polynomial_part, half_power = _exp_factors(a, -1, lowered, times=2**lowered)
+    u = polynomial_part * half_power
     s = u / (u + 2)
     z = series_square(s)
     return muladd(-s, muladd(-z, polynomial(z, coefficients.LOG_UP_TO_TWO), u), u)
@@ -128,9 +129,9 @@ def _bell(x: Symbol) -> Symbol:
     return _falling(x, 0.5)[1]
 
 
-def _closely(x: Symbol, table: Mapping[int, Sequence[float]]) -> Symbol:
+def _closely(x: Symbol, table: Table) -> Symbol:
     """A polynomial whose last step is fused even where that has to be emulated."""
-    constant, *rest = table[x.dtype.bits]
+    constant, *rest = for_accuracy(x, table)
     return fma(horner(x, rest), x, constant)
 
 

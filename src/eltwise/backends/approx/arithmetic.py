@@ -11,6 +11,7 @@ from eltwise.backends.approx.toolkit import (
     muladd,
     reinterpret,
     repeat_while,
+    sign_bit,
     two_sum,
 )
 from eltwise.graph.dtypes import FLOAT32, FLOAT64, DType
@@ -167,8 +168,8 @@ def _integer_power(x: Symbol, exponent: int) -> Symbol:
 @expands("nextafter")
 def _nextafter(x: Symbol, towards: Symbol, stored: DType | None = None) -> Symbol:
     stored = stored or x.dtype
-    magnitude = bits(convert(abs(x), stored))
-    grows = (x == 0) | ((towards > x) ^ (x < 0))
-    stepped = reinterpret(where(grows, magnitude + 1, magnitude - 1), stored)
-    moved = copysign(convert(stepped, x.dtype), where(x == 0, towards, x))
-    return where((x < towards) | (x > towards), moved, where(x == towards, towards, math.nan))
+    start, goal = bits(convert(x, stored)), bits(convert(towards, stored))
+    stepped = where((towards > x) ^ (x < 0), start + 1, start - 1)
+    moved = where(x == towards, goal, where(x == 0, (goal & sign_bit(stored)) | 1, stepped))
+    is_number = (x == x) & (towards == towards)
+    return convert(reinterpret(where(is_number, moved, sign_bit(stored) - 1), stored), x.dtype)

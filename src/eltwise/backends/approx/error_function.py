@@ -9,6 +9,7 @@ from eltwise.backends.approx.toolkit import (
     expands,
     for_type,
     fraction_bits,
+    is_rough,
     muladd,
     polynomial,
     reinterpret,
@@ -43,7 +44,8 @@ def _erfc(x: Symbol) -> Symbol:
     rough_inverse = reinterpret(
         (2 * dtype.max_exponent << fraction_bits(dtype)) - bits(divisor), dtype
     )
-    falling = exp(-square, muladd(-divisor_low, rough_inverse, fma(-a, a, square)))
+    lost = muladd(-divisor_low, rough_inverse, fma(-a, a, square))
+    falling = exp(-square, None if is_rough() else lost)
     positive = where(abs(x) > underflowing, 0, muladd(falling, excess, falling)) / divisor
     return where(x < 0, 2 - positive, where(x == 0, 1, positive))
 

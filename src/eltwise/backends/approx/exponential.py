@@ -6,14 +6,16 @@ number underflow early, and nothing is ever subnormal.
 """
 
 import math
-from collections.abc import Mapping, Sequence
 
 from eltwise.backends.approx import coefficients
 from eltwise.backends.approx.toolkit import (
+    Table,
     bits,
     expands,
+    for_accuracy,
     fraction_bits,
     horner,
+    is_rough,
     muladd,
     odd_series,
     polynomial,
@@ -35,10 +37,8 @@ def split_power(x: Symbol, rate: float, lowered: int = 0) -> tuple[Symbol, Symbo
     return shifted - shift, reinterpret(shift_left(bits(shifted), fraction_bits(x.dtype)), x.dtype)
 
 
-def doubled_exp2(
-    fraction: Symbol, table: Mapping[int, Sequence[float]], times: float = 2
-) -> Symbol:
-    return horner(fraction, [times * c for c in (1, *table[fraction.dtype.bits])])
+def doubled_exp2(fraction: Symbol, table: Table, times: float = 2) -> Symbol:
+    return horner(fraction, [times * c for c in (1, *for_accuracy(fraction, table))])
 
 
 def in_range(x: Symbol, unit: float, lowered: int = 0) -> Symbol:
@@ -47,7 +47,10 @@ def in_range(x: Symbol, unit: float, lowered: int = 0) -> Symbol:
     return minimum(maximum(x, (1 + 2 * lowered - top) * unit), (top + 2) * unit)
 
 
-def _reduced(x: Symbol, n: Symbol) -> Symbol:
+def _reduced(x: Symbol, n: Symbol, closely: bool = True) -> Symbol:
+    """x - n ln 2. Unless taken `closely`, it errs by as much as rounding x would."""
+    if is_rough() or not closely:
+        return muladd(n, -LN2, x)
     high, low = coefficients.LN2[x.dtype.bits]
     return muladd(n, -low, muladd(n, -high, x))
 
@@ -61,7 +64,8 @@ def exp(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
 def exp_in_range(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
     n, half_power = split_power(x, 1 / LN2, lowered)
     rest = _reduced(x, n) if tail is None else _reduced(x, n) + tail
-    return horner(rest, [2 * c for c in (1, 1, *coefficients.EXPM1[x.dtype.bits])]) * half_power
+    series = (1, 1, *for_accuracy(x, coefficients.EXPM1))
+    return horner(rest, [2 * c for c in series]) * half_power
 
 
 @expands("exp2")
@@ -71,18 +75,25 @@ def _exp2(x: Symbol) -> Symbol:
     return doubled_exp2(x - n, coefficients.EXP2) * half_power
 
 
-def _half_expm1(x: Symbol) -> Symbol:
-    """(e**x - 1) / 2 for x in range; the half keeps 2**n finite to the very top."""
+def _half_expm1(x: Symbol, closely: bool = True) -> tuple[Symbol, Symbol]:
+    """(e**x - 1) / 2 for x in range, and (e**x - 1 - x) / x for |x| < ln(2)/2.
+
+    The half keeps 2**n finite to the very top.
+    """
     n, half_power = split_power(x, 1 / LN2)
-    rest = _reduced(x, n)
-    small = muladd(rest * polynomial(rest, coefficients.EXPM1), rest, rest)
-    return muladd(small, half_power, half_power - 0.5)
+    rest = _reduced(x, n, closely)
+    bend = rest * polynomial(rest, coefficients.EXPM1)
+    return muladd(muladd(bend, rest, rest), half_power, half_power - 0.5), bend
+
+
+def _expm1_terms(x: Symbol) -> tuple[Symbol, Symbol]:
+    overflowing = (x.dtype.max_exponent + 1.25) * LN2
+    return _half_expm1(minimum(maximum(x, -40), overflowing))
 
 
 @expands("expm1")
 def _expm1(x: Symbol) -> Symbol:
-    overflowing = (x.dtype.max_exponent + 1.25) * LN2
-    half = _half_expm1(minimum(maximum(x, -40), overflowing))
+    half, _ = _expm1_terms(x)
     return copysign(half + half, x)
 
 
@@ -90,7 +101,7 @@ def _tanh_terms(x: Symbol) -> tuple[Symbol, Symbol]:
     """h, for which tanh|x| = h / (h + 1), and whether x is so large that it was cut off."""
     reach = (x.dtype.max_exponent - 1) * LN2 / 2
     a = minimum(abs(x), reach)
-    return _half_expm1(a + a), abs(x) > reach
+    return _half_expm1(a + a, closely=False)[0], abs(x) > reach
 
 
 @expands("tanh")
@@ -108,15 +119,18 @@ def _sech_squared(x: Symbol) -> Symbol:
 
 @expands("expm1_minus_x")
 def _expm1_minus_x(x: Symbol) -> Symbol:
+    half, bend = _expm1_terms(x)
     factor = where(abs(x) < 2 * math.sqrt(x.dtype.tiny), 0, x)  # or the result is subnormal
-    near_zero = x * polynomial(x, coefficients.EXPM1_MINUS_X) * factor
-    return where(abs(x) < LN2 / 2, near_zero, _expm1(x) - minimum(x, 1000))
+    return where(abs(x) < 0.999 * LN2 / 2, bend * factor, muladd(half, 2, -minimum(x, 1000)))
 
 
 @expands("tanhshrink")
 def _tanhshrink(x: Symbol) -> Symbol:
-    near_zero = x * x * polynomial(series_square(x), coefficients.TANHSHRINK) * x
-    return where(abs(x) < 1, near_zero, x - _tanh(x))
+    z = series_square(x)
+    ratio = polynomial(z, coefficients.TANHSHRINK) / polynomial(
+        z, coefficients.TANHSHRINK_DENOMINATOR
+    )
+    return where(abs(x) < 1, x * x * ratio * x, x - _tanh(x))
 
 
 def _half_exps(x: Symbol) -> tuple[Symbol, Symbol]:

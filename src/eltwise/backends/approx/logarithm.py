@@ -1,6 +1,6 @@
 """Logarithms, powers and inverse hyperbolic functions.
 
-x is 2**k (1 + f) with 1 + f within a factor √2 of 1. Then log(1 + f) = 2 atanh(f / (2 + f)).
+x is 2**k (1 + f) with 1 + f from 3/4 to 3/2. Then log(1 + f) = 2 atanh(f / (2 + f)).
 """
 
 import math
@@ -8,102 +8,108 @@ import math
 from eltwise.backends.approx import coefficients
 from eltwise.backends.approx.exponential import LN2, exp
 from eltwise.backends.approx.toolkit import (
+    Table,
     bits,
     expands,
     flip_sign,
     fraction_bits,
+    instruction,
+    is_rough,
     muladd,
+    offers,
     ordered_two_sum,
     polynomial,
     reinterpret,
     series_square,
-    shift_left,
     shift_right,
 )
-from eltwise.graph.primitives import copysign, fma, minimum, sqrt, trunc
+from eltwise.graph.primitives import copysign, exp2, fma, minimum, sqrt, trunc
 from eltwise.graph.symbol import Symbol, convert, where
 
 
-def _exponent_and_mantissa(x: Symbol) -> tuple[Symbol, Symbol]:
-    """The exponent field of 2**k, and 1 + f, for a positive normal x."""
-    width = fraction_bits(x.dtype)
-    one = x.dtype.max_exponent << width
-    below_one = int((2 - math.sqrt(2)) * (1 << width))  # from the bits of √½ to those of 1
+def _decompose(x: Symbol, may_be_subnormal: bool = True) -> tuple[Symbol, Symbol]:
+    """k and 1 + f. Where the logarithm is infinite or NaN, k is that."""
+    if offers("mantissa"):
+        mantissa = instruction("mantissa", x)
+        return instruction("exponent", x) - instruction("exponent", mantissa), mantissa
+    if may_be_subnormal:
+        is_subnormal = x < x.dtype.tiny
+        k, mantissa = _decompose_normal(where(is_subnormal, x / x.dtype.eps, x))
+        k = where(is_subnormal, k - fraction_bits(x.dtype), k)
+    else:
+        k, mantissa = _decompose_normal(x)
+    outside = where(x == 0, -math.inf, where(x > 0, x, math.nan))
+    return where((x > 0) & (x < math.inf), k, outside), mantissa
+
+
+def _decompose_normal(x: Symbol) -> tuple[Symbol, Symbol]:
+    dtype, width = x.dtype, fraction_bits(x.dtype)
+    below_one = 1 << (width - 1)  # from the bits of 3/4 to those of 1
     shifted = bits(x) + below_one
-    mantissa = (shifted & ((1 << width) - 1)) + (one - below_one)
-    return shift_right(shifted, width), reinterpret(mantissa, x.dtype)
+    mantissa = (shifted & ((1 << width) - 1)) + ((dtype.max_exponent << width) - below_one)
+    # The exponent as a float, without an instruction that only some processors have.
+    biased = shift_right(shifted, width) | ((dtype.max_exponent + width) << width)
+    k = reinterpret(biased, dtype) - (2.0**width + dtype.max_exponent)
+    return k, reinterpret(mantissa, dtype)
 
 
-def _unbiased(field: Symbol, like: Symbol) -> Symbol:
-    """The exponent as a float, without an instruction that only some processors have."""
-    dtype, width = like.dtype, fraction_bits(like.dtype)
-    offset = reinterpret(field | ((dtype.max_exponent + width) << width), dtype)
-    return offset - (2.0**width + dtype.max_exponent)
-
-
-def _decompose(x: Symbol) -> tuple[Symbol, Symbol]:
-    """k and f, subnormal x included."""
-    is_subnormal = x < x.dtype.tiny
-    field, mantissa = _exponent_and_mantissa(where(is_subnormal, x / x.dtype.eps, x))
-    k = _unbiased(field, x)
-    return where(is_subnormal, k - fraction_bits(x.dtype), k), mantissa - 1
-
-
-def _shortfall(f: Symbol) -> tuple[Symbol, Symbol]:
+def _shortfall(f: Symbol, table: Table = coefficients.LOG) -> tuple[Symbol, Symbol]:
     """Two factors of f - log(1 + f). As a small correction to f, their errors hardly count."""
     s = f / (f + 2)
     z = series_square(s)
-    return s, muladd(-z, polynomial(z, coefficients.LOG), f)
+    return s, muladd(-z, polynomial(z, table), f)
 
 
-def _natural(k: Symbol, f: Symbol) -> Symbol:
-    s, factor = _shortfall(f)
-    return muladd(k, LN2, muladd(-s, factor, f))
-
-
-def _with_limits(x: Symbol, result: Symbol) -> Symbol:
-    outside = where(x == 0, -math.inf, where(x > 0, x, math.nan))
-    return where((x > 0) & (x < math.inf), result, outside)
+def _log1p_near_zero(f: Symbol, table: Table = coefficients.LOG) -> Symbol:
+    s, factor = _shortfall(f, table)
+    return muladd(-s, factor, f)
 
 
 @expands("log")
 def _log(x: Symbol) -> Symbol:
-    return _with_limits(x, _natural(*_decompose(x)))
-
-
-def _in_base(x: Symbol, log_of_e: tuple[float, ...], log_of_2: tuple[float, ...]) -> Symbol:
-    """Small terms first, so that powers of the base come out as whole numbers."""
-    k, f = _decompose(x)
-    s, factor = _shortfall(f)
-    small = muladd(s * factor, -log_of_e[0], muladd(f, log_of_e[1], k * log_of_2[1]))
-    return _with_limits(x, muladd(k, log_of_2[0], muladd(f, log_of_e[0], small)))
+    k, mantissa = _decompose(x)
+    return muladd(k, LN2, _log1p_near_zero(mantissa - 1))
 
 
 @expands("log2")
-def _log2(x: Symbol) -> Symbol:
-    return _in_base(x, coefficients.LOG2_OF_E[x.dtype.bits], (1, 0))
+def _log2(x: Symbol, table: Table = coefficients.LOG) -> Symbol:
+    k, mantissa = _decompose(x)
+    return muladd(_log1p_near_zero(mantissa - 1, table), 1 / LN2, k)
 
 
 @expands("log10")
 def _log10(x: Symbol) -> Symbol:
-    return _in_base(x, coefficients.LOG10_OF_E[x.dtype.bits], coefficients.LOG10_OF_2[x.dtype.bits])
+    """Small terms first, so that powers of ten come out as whole numbers."""
+    if is_rough():
+        return _log(x) * math.log10(math.e)
+    of_e, of_2 = coefficients.LOG10_OF_E[x.dtype.bits], coefficients.LOG10_OF_2[x.dtype.bits]
+    k, mantissa = _decompose(x)
+    f = mantissa - 1
+    s, factor = _shortfall(f)
+    small = muladd(s * factor, -of_e[0], muladd(f, of_e[1], k * of_2[1]))
+    return muladd(k, of_2[0], muladd(f, of_e[0], small))
+
+
+def _unsigned_log1p(x: Symbol) -> Symbol:
+    """log1p(x), but for the sign of a zero."""
+    k, mantissa = _decompose(x + 1, may_be_subnormal=False)
+    # f = (1 + x) / 2**k - 1, formed from x itself while the 1 still costs it digits.
+    one = x.dtype.max_exponent << fraction_bits(x.dtype)
+    inverse = reinterpret(bits(mantissa) + one - bits(x + 1), x.dtype)
+    f = where(x < 1 / x.dtype.eps, muladd(x, inverse, inverse - 1), mantissa - 1)
+    return muladd(k, LN2, _log1p_near_zero(f))
 
 
 @expands("log1p")
-def log1p(x: Symbol) -> Symbol:
-    field, mantissa = _exponent_and_mantissa(x + 1)
-    # f = (1 + x) / 2**k - 1, formed from x itself while the 1 still costs it digits.
-    inverse = reinterpret(
-        shift_left(2 * x.dtype.max_exponent - field, fraction_bits(x.dtype)), x.dtype
-    )
-    f = where(x < 1 / x.dtype.eps, muladd(x, inverse, inverse - 1), mantissa - 1)
-    return copysign(_with_limits(x + 1, _natural(_unbiased(field, x), f)), x)
+def _log1p(x: Symbol) -> Symbol:
+    return copysign(_unsigned_log1p(x), x)
 
 
 def _log_in_two_parts(x: Symbol) -> tuple[Symbol, Symbol]:
     """log(x) with about ten more bits than a float holds."""
     size = x.dtype.bits
-    k, f = _decompose(x)
+    k, mantissa = _decompose(x)
+    f = mantissa - 1
     divisor, divisor_low = ordered_two_sum(convert(2, x.dtype), f)
     inverse = 1 / divisor
     s = f * inverse
@@ -119,16 +125,21 @@ def _log_in_two_parts(x: Symbol) -> tuple[Symbol, Symbol]:
     linear, linear_low = ordered_two_sum(k * ln2, s + s)
     total, total_low = ordered_two_sum(linear, cubic)
     small = muladd(s_low, muladd(z, 2, 2), muladd(k, ln2_low, linear_low + total_low))
-    return ordered_two_sum(total, series + small)
+    high, low = ordered_two_sum(total, series + small)
+    return where(abs(k) < math.inf, high, k), low
+
+
+def _positive_power(x: Symbol, y: Symbol) -> Symbol:
+    if is_rough():  # the logarithm's error is magnified up to 128 times, so it is not rough itself
+        return exp2(y * _log2(x, {32: coefficients.LOG[32]}))
+    high, low = _log_in_two_parts(x)
+    product = y * high
+    return exp(product, where(abs(product) < 1000, muladd(y, low, fma(y, high, -product)), 0))
 
 
 @expands("pow")
 def _pow(x: Symbol, y: Symbol) -> Symbol:
-    high, low = _log_in_two_parts(abs(x))
-    high = _with_limits(abs(x), high)
-    product = y * high
-    tail = where(abs(product) < 1000, muladd(y, low, fma(y, high, -product)), 0)
-    magnitude = exp(product, tail)
+    magnitude = _positive_power(abs(x), y)
     is_whole = trunc(y) == y
     is_odd = is_whole & (trunc(y * 0.5) != y * 0.5)
     signed = where(is_odd, flip_sign(magnitude, bits(x)), magnitude)
@@ -140,7 +151,7 @@ def _pow(x: Symbol, y: Symbol) -> Symbol:
 def _log1p_or_doubled(excess: Symbol, moderate: Symbol) -> Symbol:
     """log1p(moderate), or log(2 + 2 * excess) once the square in `moderate` could overflow."""
     is_huge = excess > 1 / excess.dtype.eps
-    result = log1p(where(is_huge, excess, moderate))
+    result = _unsigned_log1p(where(is_huge, excess, moderate))
     return where(is_huge, result + LN2, result)
 
 
@@ -159,6 +170,4 @@ def _acosh(x: Symbol) -> Symbol:
 @expands("atanh")
 def _atanh(x: Symbol) -> Symbol:
     a = abs(x)
-    # 2a / (1 - a), arranged so that for small a the division only makes a correction.
-    ratio = muladd(a + a, a / (1 - a), a + a)
-    return where(a > 1, math.nan, copysign(0.5 * log1p(ratio), x))
+    return copysign(0.5 * _unsigned_log1p((a + a) / (1 - a)), x)

@@ -4,11 +4,15 @@ from eltwise.backends.approx.arithmetic import round_to_odd
 from eltwise.backends.approx.toolkit import (
     bits,
     exponent_mask,
+    instruction,
+    is_rough,
+    offers,
     reinterpret,
+    repeat_while,
     shift_left,
     shift_right,
 )
-from eltwise.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT, DType
+from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT, DType
 from eltwise.graph.primitives import maximum, minimum
 from eltwise.graph.symbol import Symbol, convert, where
 
@@ -16,7 +20,7 @@ _EXTRA_BITS = FLOAT32.precision - FLOAT16.precision
 _EXTRA_BIAS = FLOAT32.max_exponent - FLOAT16.max_exponent
 
 
-def expand_conversion(x: Symbol, dtype: DType, has_float16: bool) -> Symbol | None:
+def expand_conversion(x: Symbol, dtype: DType) -> Symbol | None:
     """The conversion in simpler steps, or None if a device does it directly."""
     narrow = {x.dtype, dtype} & {FLOAT16, BFLOAT16}
     if not narrow:
@@ -26,9 +30,11 @@ def expand_conversion(x: Symbol, dtype: DType, has_float16: bool) -> Symbol | No
         if x.dtype is FLOAT64:
             single = round_to_odd(single, x - convert(single, FLOAT64))
         return convert(single, dtype)
-    if narrow == {BFLOAT16}:
-        return _to_bfloat16(x) if dtype is BFLOAT16 else _from_bfloat16(x)
-    if has_float16:
+    if dtype is BFLOAT16:
+        return _to_bfloat16(x)
+    if x.dtype is BFLOAT16:
+        return None if offers("from_bfloat16") else _from_bfloat16(x)
+    if offers("float16"):
         return None
     return _to_float16(x) if dtype is FLOAT16 else _from_float16(x)
 
@@ -46,6 +52,20 @@ def _from_bfloat16(x: Symbol) -> Symbol:
 
 
 def _to_bfloat16(x: Symbol) -> Symbol:
+    if not offers("flush_to_bfloat16"):
+        return _round_to_bfloat16(x)
+    flushed = instruction("flush_to_bfloat16", x, BFLOAT16)  # takes a subnormal number for zero
+    if is_rough():  # an approximated function may underflow early
+        return flushed
+    return repeat_while(
+        lambda x, _: instruction("is_subnormal", x, BOOL),
+        lambda x, _: (convert(0, FLOAT32), _round_to_bfloat16(x)),
+        x,
+        flushed,
+    )[1]
+
+
+def _round_to_bfloat16(x: Symbol) -> Symbol:
     to_even = bits(x) + 0x7FFF + (shift_right(bits(x), 16) & 1)
     return _narrowed(where(x != x, 0x7FC0, shift_right(to_even, 16)), BFLOAT16)
 

@@ -1,17 +1,39 @@
 """What expansions are written with: bits, polynomials, exact sums, and loops for rare cases."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 from eltwise.graph.dtypes import UINT, DType
 from eltwise.graph.node import Node, node
 from eltwise.graph.simplify import simplified
-from eltwise.graph.symbol import Symbol, Value, apply
+from eltwise.graph.symbol import Symbol, Value, apply, convert
 
 Expansion = TypeVar("Expansion", bound=Callable[..., Symbol])
 Item = TypeVar("Item")
+Table = Mapping[int, Sequence[float]]  # coefficients, by the bits of the result
+
+_LONG = 11  # coefficients
 
 EXPANSIONS: dict[str, Callable[..., Symbol]] = {}
+
+
+class Terms(NamedTuple):
+    """What the expansions in progress may count on."""
+
+    native: frozenset[str]  # the device's operations
+    is_rough: bool  # the function's value goes on to 16 bits, so 13 correct ones are enough
+
+
+TERMS: ContextVar[Terms] = ContextVar("terms")
+
+
+def offers(op: str) -> bool:
+    return op in TERMS.get().native
+
+
+def is_rough() -> bool:
+    return TERMS.get().is_rough
 
 
 def expands(op: str) -> Callable[[Expansion], Expansion]:
@@ -26,20 +48,30 @@ def for_type(x: Symbol, single: Item, double: Item) -> Item:
     return single if x.dtype.bits == 32 else double
 
 
+def for_accuracy(x: Symbol, table: Table) -> Sequence[float]:
+    """The coefficients for x's type, or fewer if a rough result will do."""
+    return table[16 if is_rough() and 16 in table else x.dtype.bits]
+
+
 def muladd(a: Value, b: Value, c: Value) -> Symbol:
     """`a * b + c`, fused where that is free. Use `fma` where the single rounding matters."""
     return apply("muladd", a, b, c)
 
 
-def horner(x: Symbol, coefficients: Sequence[float]) -> Symbol:
-    total = muladd(x, coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
+def horner(x: Symbol, coefficients: Sequence[Value]) -> Symbol:
+    total = convert(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
         total = muladd(total, x, coefficient)
     return total
 
 
-def polynomial(x: Symbol, table: Mapping[int, Sequence[float]]) -> Symbol:
-    return horner(x, table[x.dtype.bits])
+def polynomial(x: Symbol, table: Table) -> Symbol:
+    """A long one runs as two chains, of the odd and even powers, to halve the wait for it."""
+    coefficients = for_accuracy(x, table)
+    if len(coefficients) < _LONG:
+        return horner(x, coefficients)
+    even, odd = (horner(series_square(x), coefficients[first::2]) for first in (1, 2))
+    return horner(x, (coefficients[0], even, odd))
 
 
 def series_square(x: Symbol) -> Symbol:
@@ -47,7 +79,7 @@ def series_square(x: Symbol) -> Symbol:
     return muladd(x, x, x.dtype.eps**3)
 
 
-def odd_series(x: Symbol, square: Symbol, table: Mapping[int, Sequence[float]]) -> Symbol:
+def odd_series(x: Symbol, square: Symbol, table: Table) -> Symbol:
     """x + x z P(z), where z is the square."""
     return muladd(square * polynomial(square, table), x, x)
 
@@ -101,6 +133,11 @@ def flip_sign(x: Symbol, top_bit: Symbol) -> Symbol:
 def rounding_shift(dtype: DType) -> float:
     """Adding this rounds a moderate number to an integer, which is then the sum's low bits."""
     return 1.5 / dtype.eps
+
+
+def instruction(op: str, x: Symbol, dtype: DType | None = None) -> Symbol:
+    """An operation that exists only where the device `offers` it."""
+    return Symbol(node(op, (x.node,), dtype or x.dtype))
 
 
 def lookup(table: tuple[int, ...], index: Symbol) -> Symbol:

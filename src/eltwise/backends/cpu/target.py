@@ -10,6 +10,13 @@ from eltwise.errors import EltwiseError
 from eltwise.graph.dtypes import DType
 
 _ROUNDING = ("floor", "ceil", "trunc", "rint")
+_X86_PROVIDES = {
+    "sse4.1": _ROUNDING,
+    "fma": ("fma",),
+    "f16c": ("float16",),
+    "avx512bw": ("exponent", "mantissa"),
+    "avx512bf16": ("from_bfloat16", "flush_to_bfloat16", "is_subnormal"),
+}
 # What ELTWISE_CPU may name: LLVM's processor, and the features that it stands for.
 _X86_LEVELS = {
     "avx512": ("x86-64-v4", "avx512f avx512bw avx512dq avx512vl avx2 fma f16c bmi2 sse4.1"),
@@ -43,8 +50,9 @@ def describe(triple: str, cpu: str, features: dict[str, bool]) -> Target:
         return Target(triple, cpu, flags, 16, frozenset(("fma", "float16", *_ROUNDING)))
     if not triple.startswith("x86_64"):
         raise EltwiseError(f"eltwise runs on x86-64 and AArch64 processors, not on {triple}.")
-    provides = {"fma": ("fma",), "f16c": ("float16",), "sse4.1": _ROUNDING}
-    native = frozenset(op for name, ops in provides.items() if features.get(name) for op in ops)
+    native = frozenset(
+        op for name, ops in _X86_PROVIDES.items() if features.get(name) for op in ops
+    )
     vector_bytes = 64 if features.get("avx512bw") else 32 if features.get("avx2") else 16
     return Target(triple, cpu, flags, vector_bytes, native)
 

@@ -4,8 +4,9 @@ import struct
 from collections.abc import Sequence
 
 from eltwise.backends.approx.toolkit import Routine
+from eltwise.backends.cpu import avx512
 from eltwise.backends.cpu.ir import Function, Value
-from eltwise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from eltwise.graph.node import Node, topological
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -127,6 +128,8 @@ class Vectors:
                 return function.emit(type, f"extractvalue {first}, {item.attr}")
             case "lookup":
                 return self._lookup(item.attr, first, item.dtype)
+            case _ if op in avx512.INSTRUCTIONS:
+                return avx512.by_register(op, first, self.lanes, self.shuffle)
             case _ if op in _INTRINSICS:
                 return function.call(f"llvm.{_INTRINSICS[op]}.{mangled(type)}", type, *args)
             case _ if op in _FLOAT_PREDICATES and source.is_float:
@@ -143,6 +146,9 @@ class Vectors:
 
     def _convert(self, value: Value, source: DType, dtype: DType) -> Value:
         type = self.type(element_type(dtype))
+        if source is BFLOAT16:  # into the upper half of each lane
+            picks = [pick for lane in range(self.lanes) for pick in (self.lanes, lane)]
+            return self.shuffle(value, picks, "zeroinitializer").cast("bitcast", type)
         if source is FLOAT16:
             return value.cast("bitcast", self.type("half")).cast("fpext", type)
         if dtype is FLOAT16:
