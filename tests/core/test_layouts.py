@@ -1,5 +1,6 @@
 """Strides, broadcasts, overlap and memory order."""
 
+import itertools
 import mmap
 
 import numpy as np
@@ -97,6 +98,71 @@ def test_operands_in_opposite_orders(rng, dtype, shape):
     assert_array_equal(out[2], (~flag * g).sum((0, 1), float))
 
 
+SHORT_ROWS = {
+    "one gap": lambda x, n: x.reshape(-1)[: len(x) * (n + 1)].reshape(-1, n + 1)[:, 1:],
+    "far apart": lambda x, n: x[:, :n],
+    "upside down": lambda x, n: x[::-1, :n],
+    "mirrored": lambda x, n: x.reshape(-1)[: len(x) * n].reshape(-1, n)[:, ::-1],
+    "every second": lambda x, n: x.reshape(-1)[: len(x) * 2 * n].reshape(-1, 2 * n)[:, ::2],
+    "transposed": lambda x, n: x.reshape(-1, len(x))[:n].T,
+}
+ROW_LENGTHS = [*range(2, 19), 31, 33, 64, 69, 130, 257]
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">f4", "f8"])
+@pytest.mark.parametrize("view", SHORT_ROWS.values(), ids=SHORT_ROWS)
+def test_short_rows_are_read_and_written_in_place(rng, view, dtype):
+    for length, rows in zip(ROW_LENGTHS, itertools.cycle([701, 2, 19, 150, 5])):
+        whole = rng.integers(1, 9, (rows, 2 * length + 20)).astype(dtype)
+        x, flag = view(whole, length), view(whole > 4, length)
+        dense = np.ascontiguousarray(x)
+        assert_array_equal(ew.where(flag, x, dense[::-1].copy()), np.where(flag, x, x[::-1]))
+        expected = whole.copy()
+        view(expected, length)[...] = 2 * x + dense * dense
+        ew.multiply.backward(dense, dense, grad=dense, wrt="x", out=x, accumulate=2)
+        assert_array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_every_broadcast_and_sum_of_short_rows(rng, dtype):
+    """Small integers, so that every sum is exact."""
+    op = ew.parse("x * (row + column + plane + single + line)")
+    for length, rows in zip(ROW_LENGTHS, itertools.cycle([1301, 2, 19, 150, 5])):
+        shapes = [
+            (3, rows, length),
+            (length,),
+            (rows, 1),
+            (rows, length),
+            (3, 1, 1),
+            (3, 1, length),
+        ]
+        x, *others = (rng.integers(-3, 4, shape).astype(dtype) for shape in shapes)
+        g = rng.integers(-3, 4, x.shape).astype(dtype)
+        assert_array_equal(op(x, *others), x * sum(others))
+        dx, *sums = op.backward(x, *others, grad=g)
+        assert_array_equal(dx, g * sum(others))
+        for actual, axes in zip(sums, [(0, 1), (0, 2), 0, (1, 2), 1], strict=True):
+            assert_array_equal(actual.ravel(), (g * x).sum(axes).ravel())
+
+
+def test_rows_that_overlap_in_memory(rng):
+    x = normal(rng, 900)
+    for window in (3, 9, 70):
+        rows = np.lib.stride_tricks.sliding_window_view(x, window)
+        assert_same_bits(POLYNOMIAL(rows, rows[0]), rows * rows[0] + rows)
+
+
+@pytest.mark.parametrize("other", [(), (1201,), (37, 1), (5, 1, 1), (37, 1201)], ids=str)
+def test_the_bits_of_a_sum_do_not_depend_on_addresses(rng, other):
+    x, b = normal(rng, 5, 37, 1201), normal(rng, *other)
+    memory = np.empty(x.size + 16, np.float32)
+    sums = set()
+    for start in range(16):
+        out = memory[start : start + x.size].reshape(x.shape), np.empty_like(b)
+        sums.add(POLYNOMIAL.backward(x, b, grad=x, out=out)[1].tobytes())
+    assert len(sums) == 1
+
+
 def test_bits_do_not_depend_on_position():
     for op in (ew.softplus, ew.gelu, ew.sin):
         x = np.full(1000, -1.1052913665771484, np.float32)
@@ -167,6 +233,7 @@ def test_no_byte_outside_an_array_is_touched():
     """Each array lies against a page that faults, first at its start and then at its end."""
     output = run_python("""
         import ctypes, itertools, mmap
+        from numpy.lib.stride_tricks import sliding_window_view
         page = mmap.PAGESIZE
         def guarded(count, dtype, at_end):
             memory = np.frombuffer(mmap.mmap(-1, 4 * page), np.uint8)
@@ -189,6 +256,15 @@ def test_no_byte_outside_an_array_is_touched():
                 b, db = (guarded(shape[0], dtype, at_end).reshape(shape) for _ in range(2))
                 ew.multiply.backward(x, b, grad=x, out=(y, db), accumulate=1.0)
                 calls += 1
+        for dtype, at_end, n in itertools.product(("f2", "f4", "f8"), (0, 1), (2, 3, 7, 9, 17)):
+            for rows, pitch in itertools.product((2, 21, 40), (n, n + 1, n + 8)):
+                def rows_with_gaps():
+                    memory = guarded((rows - 1) * pitch + n, dtype, at_end)
+                    return sliding_window_view(memory, n, writeable=True)[::pitch]
+                x, y, column = rows_with_gaps(), rows_with_gaps(), guarded(rows, dtype, at_end)
+                ew.add(x[:, ::-1], column[:, None], out=y)
+                ew.add(x, guarded(rows * n, dtype, at_end).reshape(n, rows).T, out=y)
+                calls += 1
         print(calls)
     """)
-    assert output == "48"
+    assert output == "318"

@@ -62,8 +62,13 @@ class Value:
             )
         return _arithmetic("add")(self, other)
 
+    def __mul__(self, other: Operand) -> Value:
+        # Folded here, since LLVM would keep a product that another block uses in a register.
+        if self.text.isdecimal() and self.like(other).text.isdecimal():
+            return self.like(int(self.text) * int(self.like(other).text))
+        return _arithmetic("mul")(self, other)
+
     __sub__ = _arithmetic("sub")
-    __mul__ = _arithmetic("mul")
     __floordiv__ = _arithmetic("udiv")
     __mod__ = _arithmetic("urem")
     __and__ = _arithmetic("and")
@@ -77,6 +82,7 @@ class Value:
     __ge__ = _comparison("sge")
     eq = _comparison("eq")
     ne = _comparison("ne")
+    is_below = _comparison("ult")  # unsigned
 
     def __invert__(self) -> Value:
         return self ^ -1
@@ -87,6 +93,9 @@ class Value:
 
     def min(self, other: Operand) -> Value:
         return (self < other).select(self, self.like(other))
+
+    def max(self, other: Operand) -> Value:
+        return (self > other).select(self, self.like(other))
 
     def cast(self, opcode: str, type: str) -> Value:
         return self.function.emit(type, f"{opcode} {self} to {type}")

@@ -8,8 +8,11 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
+from eltwise.backends.cpu.blocks import Blocks
 from eltwise.backends.cpu.ir import Module, Value
+from eltwise.backends.cpu.memory import Memory
 from eltwise.backends.cpu.spec import (
+    Blocking,
     KernelSpec,
     Lanes,
     Output,
@@ -20,18 +23,18 @@ from eltwise.backends.cpu.spec import (
 )
 from eltwise.backends.cpu.sweep import Cursor, Hints, Operands, Sweep
 from eltwise.backends.cpu.target import Target
-from eltwise.backends.cpu.transpose import sweep_in_blocks
 from eltwise.backends.cpu.vectors import Vectors
 from eltwise.backends.lower import as_stored, expand, with_machine_types
 from eltwise.graph.dtypes import FLOAT64
 from eltwise.graph.node import Node, View, array
 
 _TOTALS = array(View(-1), FLOAT64)
+_MARGIN = 128  # bytes on each side of the totals, for whole vectors to run over into
 
 
 def totals_per_tile(sums: int) -> int:
-    """How many totals a tile may hold for each summed output, so that they all stay in cache."""
-    return max(min(2048, 8192 // sums // 64 * 64), 64)
+    """How many totals a tile may hold, for all its summed outputs together."""
+    return max(8192, 64 * sums)
 
 
 def kernel_source(spec: KernelSpec, target: Target) -> str:
@@ -72,27 +75,41 @@ class _Kernel:
         extents = [(extent - tile * coordinate).min(tile) for extent, tile, coordinate in sizes]
         patterns = [pattern for _, pattern in spec.inputs] + [item.pattern for item in spec.outputs]
         cursors = list(map(partial(self._cursor, coordinates), patterns, parameters.walks))
-        loads = [(leaf, cursor) for (leaf, _), cursor in zip(spec.inputs, cursors, strict=False)]
+        readers, writers = (
+            [
+                cursor._replace(mover=getattr(walk, mover) if cursor.pattern.staged else None)
+                for cursor, walk in zip(cursors, parameters.walks, strict=True)
+            ]
+            for mover in ("reader", "writer")
+        )
+        loads = [(leaf, cursor) for (leaf, _), cursor in zip(spec.inputs, readers, strict=False)]
         stores, sums, finishes = [], [], []
         values = with_machine_types([item.value for item in spec.outputs], spec.compute)
+        all_totals = iter(self._zeroed_totals(extents))
         for position, (output, value) in enumerate(zip(spec.outputs, values, strict=True)):
-            cursor = cursors[len(spec.inputs) + position]
+            reader, writer = (side[len(spec.inputs) + position] for side in (readers, writers))
             old = array(View(-2 - position), output.pattern.dtype)
             if output.summed:
-                totals = self._zeroed_totals(output, extents)
-                sums.append((value, totals))
-                finishes.append(partial(self._store_totals, output, old, totals, cursor, extents))
+                totals = next(all_totals)._replace(mover=writer.mover)
+                terms = as_stored(value, spec.compute, None, old) if totals.mover else value
+                sums.append((terms, totals))
+                finishes.append(partial(self._store_totals, output, old, totals, writer, extents))
             else:
-                loads += [(old, cursor)] if output.keep else []
-                stores.append((as_stored(value, old.dtype, output.keep, old), cursor))
+                loads += [(old, reader)] if output.keep else []
+                stores.append((as_stored(value, old.dtype, output.keep, old), writer))
         operands = Operands(loads, self._expanded(stores), self._expanded(sums))
-        sweep = partial(Sweep, self._vectors, numbers=self._numbers, packs_rows=spec.packs_rows)
-        if any(pattern.lanes is Lanes.TRANSPOSED for pattern in patterns):
-            sweep_in_blocks(
-                self._vectors, extents, operands, lambda sizes, block: sweep(sizes).emit(block)
+
+        def sweep(sizes: Sequence[Value], operands: Operands) -> None:
+            # A square's rows are too short, and too far apart, for either hint to help.
+            useful = None if spec.blocking is Blocking.SQUARES else hints
+            Sweep(self._vectors, sizes, self._numbers, hints=useful).emit(operands)
+
+        if spec.blocking:
+            Blocks(self._vectors, spec.blocking, parameters.block_rows, extents, sweep).emit(
+                operands
             )
         else:
-            sweep(extents, hints=hints).emit(operands)
+            sweep(extents, operands)
         for finish in finishes:
             finish()
 
@@ -111,19 +128,26 @@ class _Kernel:
             strides[-1] = self._function.word(elements * pattern.dtype.size)
         return Cursor(pattern, at, strides)
 
-    def _zeroed_totals(self, output: Output, extents: Sequence[Value]) -> Cursor:
-        function, moves = self._function, output.pattern.moves
-        capacity = totals_per_tile(sum(item.summed for item in self._spec.outputs))
-        lanes = self._vectors.lanes
-        at = function.allocate(f"[{(capacity if any(moves) else 0) + lanes} x double]")
-        strides, size = [], function.word(FLOAT64.size)
-        padded = [*extents[:-1], (extents[-1] + (lanes - 1)) & -lanes]
-        for extent, kept in zip(reversed(padded), reversed(moves), strict=True):
-            strides.append(size)
-            size = size * extent if kept else size
-        with function.range(0, size, self._vectors.lanes * FLOAT64.size) as offset:
-            (at + offset).store(self._vectors.constant(0.0, FLOAT64), ", align 8")
-        return Cursor(Pattern(FLOAT64, False, moves, Lanes.DENSE), at, strides[::-1])
+    def _zeroed_totals(self, extents: Sequence[Value]) -> list[Cursor]:
+        """Those of each summed output, which are dense and lie end to end."""
+        function = self._function
+        patterns = [item.pattern for item in self._spec.outputs if item.summed]
+        if not patterns:
+            return []
+        has_axes = any(any(pattern.moves) for pattern in patterns)
+        capacity = totals_per_tile(len(patterns)) if has_axes else len(patterns)
+        area = function.allocate(f"[{capacity * FLOAT64.size + 2 * _MARGIN} x i8]")
+        cursors, used = [], function.word(_MARGIN)
+        for pattern in patterns:
+            strides, size = [], function.word(FLOAT64.size)
+            for extent, kept in zip(reversed(extents), reversed(pattern.moves), strict=True):
+                strides.append(size)
+                size = size * extent if kept else size
+            totals = Pattern(FLOAT64, False, pattern.moves, Lanes.DENSE)
+            cursors.append(Cursor(totals, area + used, strides[::-1]))
+            used += size
+        Memory(self._vectors).clear(area, used + _MARGIN // 2)
+        return cursors
 
     def _store_totals(
         self, output: Output, old: Node, totals: Cursor, target: Cursor, extents: Sequence[Value]

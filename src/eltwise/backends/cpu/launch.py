@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from eltwise.backends.approx import EXPANSIONS
 from eltwise.backends.cpu import tiling
 from eltwise.backends.cpu.jit import Library
 from eltwise.backends.cpu.kernel import kernel_source
@@ -20,10 +19,10 @@ from eltwise.backends.cpu.spec import (
     number_slots,
     write_parameters,
 )
+from eltwise.backends.cpu.staging import Staging, choose_staging, operations
 from eltwise.backends.cpu.target import host
-from eltwise.backends.cpu.transpose import MOST_TRANSPOSED
 from eltwise.graph.dtypes import FLOAT64
-from eltwise.graph.node import Node, View, array, topological
+from eltwise.graph.node import View, array
 from eltwise.plan.layout import Layout, Shape, dense
 from eltwise.plan.nest import Access, Nest, Write, arrange
 
@@ -43,6 +42,7 @@ class Launch(NamedTuple):
     nest: Nest
     tile: Shape
     steps: Sequence[Sequence[int]]  # for each of the nest's accesses
+    staging: Staging
     nanoseconds: float
 
     def load(self) -> Library:
@@ -62,13 +62,22 @@ class Launch(NamedTuple):
             releases_gil=int(self.nanoseconds > _WORTH_RELEASING_THE_GIL),
         )
         traffic = nest.bytes_moved()
-        hints = int(traffic > _PREFETCHING_BYTES), int(traffic > _STREAMING_BYTES)
-        walks = [
-            Walk(place(access.slot), access.offset, access.strides, steps)
-            for access, steps in zip(nest.accesses, self.steps, strict=True)
-        ]
+        walks = []
+        for position, (access, steps) in enumerate(zip(nest.accesses, self.steps, strict=True)):
+            movers = self.staging.movers.get(position, (None, None))
+            addresses = (mover.address() if mover else 0 for mover in movers)
+            walks.append(Walk(place(access.slot), access.offset, access.strides, steps, *addresses))
         numbers = [place(slot) for slot in number_slots(self.spec.roots)]
-        parameters = Parameters(*hints, nest.extents, self.tile, counts, walks, numbers)
+        parameters = Parameters(
+            prefetching=int(traffic > _PREFETCHING_BYTES),
+            streaming=int(traffic > _STREAMING_BYTES),
+            block_rows=self.staging.rows,
+            extents=nest.extents,
+            tile=self.tile,
+            tile_counts=counts,
+            walks=walks,
+            numbers=numbers,
+        )
         return [*header, *write_parameters(parameters)]
 
 
@@ -86,12 +95,7 @@ def plan_launches(
     volume = max(int(nest.size * _PER_TILE / nanoseconds), 1024)
     tile = tiling.choose_tile(nest, volume, transposed=transposed, may_split_sums=may_split_sums)
     if tile is None:
-        groups: dict[tuple[bool, ...], list[Write]] = {}
-        for write in nest.writes:
-            groups.setdefault(tuple(map(bool, write.access.strides)), []).append(write)
-        return [
-            item for group in groups.values() for item in plan_launches(nest.only(group), scratch)
-        ]
+        return [item for part in tiling.divided(nest) for item in plan_launches(part, scratch)]
 
     def steps_of(access: Access) -> list[int]:
         return [stride * size for stride, size in zip(access.strides, tile, strict=True)]
@@ -115,7 +119,9 @@ def plan_launches(
         total = Nest(extents, {partials: whole}, (write._replace(value=partials),), FLOAT64)
         finishes += plan_launches(arrange(total), scratch, may_split_sums=False)
     nest = nest._replace(writes=tuple(writes))
-    return [Launch(_specify(nest, tile), nest, tile, steps, nanoseconds), *finishes]
+    # Partial sums are too few to be worth loading a mover for.
+    staging = choose_staging(nest, tile, host()) if may_split_sums else Staging()
+    return [Launch(_specify(nest, staging), nest, tile, steps, staging, nanoseconds), *finishes]
 
 
 def _estimate(nest: Nest) -> float:
@@ -124,31 +130,20 @@ def _estimate(nest: Nest) -> float:
     row = nest.extents[-1]
     vectors = nest.size // row * max(row / lanes, 0.5)
     gathered = sum(abs(access.strides[-1]) > 2 * access.dtype.size for access in nest.accesses)
-    work = _operations(tuple(write.value for write in nest.writes)) + gathered * lanes
+    work = operations(tuple(write.value for write in nest.writes)) + gathered * lanes
     return max(vectors * work * 0.1, nest.bytes_moved() * 0.009, 1.0)
 
 
-@lru_cache(maxsize=256)
-def _operations(roots: tuple[Node, ...]) -> int:
-    cheap = ("maximum", "minimum")
-    return sum(
-        15 if n.op in EXPANSIONS and n.op not in cheap else n.varies for n in topological(roots)
-    )
-
-
-def _specify(nest: Nest, tile: Shape) -> KernelSpec:
-    packed = _packed_lanes(nest) if tile[-1] == nest.extents[-1] else None
-    transposed = _transposed(nest)
-
+def _specify(nest: Nest, staging: Staging) -> KernelSpec:
     def pattern(position: int, access: Access, summed: bool = False) -> Pattern:
-        if packed and not summed:
-            lanes = packed[position]
-        elif position in transposed:
-            lanes = Lanes.TRANSPOSED
-        else:
-            moving = [stride for stride in access.strides if stride] or [0]
-            lanes = _lanes(moving[-1] if summed else access.strides[-1], access.dtype.size)
-        return Pattern(access.dtype, access.swapped, tuple(map(bool, access.strides)), lanes)
+        staged = position in staging.movers
+        moving = [stride for stride in access.strides if stride] or [0]
+        lanes = _lanes(moving[-1] if summed else access.strides[-1], access.dtype.size)
+        if staged and not summed:
+            lanes = Lanes.STRIDED  # only its mover cares
+        return Pattern(
+            access.dtype, access.swapped, tuple(map(bool, access.strides)), lanes, staged
+        )
 
     inputs = tuple(
         (leaf, pattern(n, access)) for n, (leaf, access) in enumerate(nest.reads.items())
@@ -157,45 +152,9 @@ def _specify(nest: Nest, tile: Shape) -> KernelSpec:
         Output(pattern(n, write.access, nest.is_summed(write)), *write[1:], nest.is_summed(write))
         for n, write in enumerate(nest.writes, len(inputs))
     )
-    return KernelSpec(nest.compute, len(nest.extents), packed is not None, inputs, outputs)
-
-
-def _transposed(nest: Nest) -> list[int]:
-    """The positions among the accesses of those that go through a transposing buffer."""
-    if len(nest.extents) < 2 or min(nest.extents[-2:]) < host().lanes(nest.compute):
-        return []
-    summed = [write.access for write in nest.writes if nest.is_summed(write)]
-    return [
-        position
-        for position, access in enumerate(nest.accesses)
-        if access.strides[-2] == access.dtype.size
-        and _lanes(access.strides[-1], access.dtype.size) is Lanes.STRIDED
-        and access not in summed
-    ][:MOST_TRANSPOSED]
+    return KernelSpec(nest.compute, len(nest.extents), staging.blocking, inputs, outputs)
 
 
 def _lanes(stride: int, size: int) -> Lanes:
     known = {0: Lanes.SAME, size: Lanes.DENSE, -size: Lanes.REVERSED, 2 * size: Lanes.ALTERNATE}
     return known.get(stride, Lanes.STRIDED)
-
-
-def _packed_lanes(nest: Nest) -> list[Lanes] | None:
-    """How each operand lies if a vector holds several rows; None if that is not worth doing."""
-    length = nest.extents[-1]
-    if len(nest.extents) < 2 or 2 * length > host().lanes(nest.compute):
-        return None
-    kinds = []
-    for position, access in enumerate(nest.accesses):
-        down, across, size = *access.strides[-2:], access.dtype.size
-        is_read = position < len(nest.reads)
-        is_stored = not is_read and 0 not in access.strides
-        is_summed = not is_read and not is_stored
-        if down == 0:
-            kinds.append(Lanes.EACH_ROW if across else Lanes.SAME)
-        elif (down, across) == (length * size, size) and not is_summed:
-            kinds.append(Lanes.DENSE)
-        elif (down, across) == (size, 0) and is_read:
-            kinds.append(Lanes.EACH_COLUMN)
-        else:
-            return None
-    return kinds

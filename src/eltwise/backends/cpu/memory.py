@@ -4,66 +4,57 @@ Nothing need be aligned, and no byte outside an array is touched: partial vector
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 from eltwise.backends.cpu.ir import Value
 from eltwise.backends.cpu.spec import Lanes, Pattern
 from eltwise.backends.cpu.vectors import Vectors, element_type, mangled
-from eltwise.graph.dtypes import BOOL
-
-
-class Active(NamedTuple):
-    """The leading lanes of a partial vector, and the number of rows that they span."""
-
-    mask: Value
-    rows: Value
+from eltwise.graph.dtypes import BOOL, FLOAT64
 
 
 class Memory:
-    def __init__(self, vectors: Vectors, row_length: Value | None = None) -> None:
-        """With a `row_length`, each vector holds as many whole rows as fit."""
+    def __init__(self, vectors: Vectors) -> None:
         self._vectors = vectors
         self._function = vectors.function
-        self._row_length = row_length
         self._iota = vectors.integers(range(vectors.lanes))
-        if row_length is not None:
-            # Exact for so few lanes, and vectors have no integer division.
-            reciprocal = self._splat(self._function.word(1 << 16) // row_length + 1)
-            self.row_of_lane = (self._iota * reciprocal) >> 16
-            self.column_of_lane = self._iota - self.row_of_lane * self._splat(row_length)
 
-    def _splat(self, count: Value) -> Value:
+    def in_lanes(self, count: Value) -> Value:
+        """A count of under 32 bits, which any within a tile is."""
         return self._vectors.splat(count.cast("trunc", "i32"))
 
-    def active(self, rows: Value) -> Active:
-        lanes = rows if self._row_length is None else rows * self._row_length
-        return Active(self._iota < self._splat(lanes), rows)
+    def within(self, first: Value, extent: Value) -> Value:
+        """The mask of the lanes from index `first` on that lie in `range(extent)`."""
+        return (self._iota + self.in_lanes(first)).is_below(self.in_lanes(extent))
+
+    def clear(self, at: Value, size: Value) -> None:
+        """Zero at least `size` bytes, in whole vectors."""
+        zeros = Vectors(self._function, 8).constant(0.0, FLOAT64)
+        with self._function.range(0, size, 8 * FLOAT64.size) as offset:
+            (at + offset).store(zeros, ", align 1")
 
     @cached_property
     def _all(self) -> Value:
         return self._vectors.constant(True, BOOL)
 
-    def load(self, pattern: Pattern, at: Value, stride: Value, active: Active | None) -> Value:
+    def load(self, pattern: Pattern, at: Value, stride: Value, mask: Value | None) -> Value:
         """`stride` is that of the last axis."""
         vectors, lanes = self._vectors, self._vectors.lanes
         element = "i8" if pattern.dtype is BOOL else element_type(pattern.dtype)
-        mask = active.mask if active else None
         match pattern.lanes:
             case Lanes.SAME:
                 raw = vectors.splat(at.load(element, ", align 1"))
             case Lanes.DENSE:
-                raw = self._load_run(at, vectors.type(element), mask)
+                raw = self.load_run(at, vectors.type(element), mask)
             case Lanes.REVERSED:
                 start = at + (1 - lanes) * pattern.dtype.size
-                run = self._load_run(start, vectors.type(element), mask and self._reversed(mask))
+                run = self.load_run(start, vectors.type(element), mask and self._reversed(mask))
                 raw = self._reversed(run)
             case Lanes.ALTERNATE if mask is None:  # two runs that overlap, so as to end on the last
                 starts = (at, at + (lanes - 1) * pattern.dtype.size)
-                low, high = (self._load_run(start, vectors.type(element), None) for start in starts)
+                low, high = (self.load_run(start, vectors.type(element), None) for start in starts)
                 picks = [2 * lane + (2 * lane >= lanes) for lane in range(lanes)]
                 raw = vectors.shuffle(low, picks, high.text)
             case Lanes.ALTERNATE:
-                run = self._load_run(
+                run = self.load_run(
                     at, f"<{2 * lanes} x {element}>", self._spread(mask or self._all)
                 )
                 raw = vectors.shuffle(run, range(0, 2 * lanes, 2))
@@ -71,24 +62,14 @@ class Memory:
                 addresses = [at + stride * lane for lane in range(lanes)]
                 raw = vectors.from_lanes([item.load(element, ", align 1") for item in addresses])
             case Lanes.STRIDED:
-                raw = vectors.gather(at, self._offsets(self._iota, stride), element, mask)
-            case Lanes.EACH_ROW:
-                raw = vectors.gather(at, self._offsets(self.column_of_lane, stride), element, None)
-            case Lanes.EACH_COLUMN:
-                assert active is not None
-                run = self._load_run(
-                    at, vectors.type(element), self._iota < self._splat(active.rows)
-                )
-                rows = [vectors.lane(self.row_of_lane, lane) for lane in range(lanes)]
-                raw = vectors.from_lanes([vectors.lane(run, row) for row in rows])
+                raw = vectors.gather(at, self._offsets(stride), element, mask)
         return raw.ne(0) if pattern.dtype is BOOL else self._in_byte_order(raw, pattern)
 
     def store(
-        self, pattern: Pattern, at: Value, stride: Value, active: Active | None, value: Value
+        self, pattern: Pattern, at: Value, stride: Value, mask: Value | None, value: Value
     ) -> None:
         vectors, lanes = self._vectors, self._vectors.lanes
         raw = self._raw(value, pattern)
-        mask = active.mask if active else None
         match pattern.lanes:
             case Lanes.SAME:
                 at.store(vectors.lane(raw, 0), ", align 1")
@@ -103,7 +84,7 @@ class Memory:
                 for lane in range(lanes):
                     (at + stride * lane).store(vectors.lane(raw, lane), ", align 1")
             case _:
-                pointers = vectors.pointers(at, self._offsets(self._iota, stride))
+                pointers = vectors.pointers(at, self._offsets(stride))
                 name = f"llvm.masked.scatter.{mangled(raw.type)}.{mangled(pointers.type)}"
                 self._function.call(name, "void", raw, pointers, self._alignment, mask)
 
@@ -121,7 +102,7 @@ class Memory:
     def _alignment(self) -> Value:
         return Value(self._function, "i32", "1")
 
-    def _load_run(self, at: Value, type: str, mask: Value | None) -> Value:
+    def load_run(self, at: Value, type: str, mask: Value | None) -> Value:
         if mask is None:
             return at.load(type, ", align 1")
         zeros = Value(self._function, type, "zeroinitializer")
@@ -135,8 +116,8 @@ class Memory:
             name = f"llvm.masked.store.{mangled(raw.type)}.p0"
             self._function.call(name, "void", raw, at, self._alignment, mask)
 
-    def _offsets(self, indices: Value, stride: Value) -> Value:
-        return indices.cast("zext", self._vectors.type("i64")) * self._vectors.splat(stride)
+    def _offsets(self, stride: Value) -> Value:
+        return self._iota.cast("zext", self._vectors.type("i64")) * self._vectors.splat(stride)
 
     def _reversed(self, vector: Value) -> Value:
         return self._vectors.shuffle(vector, range(self._vectors.lanes)[::-1])

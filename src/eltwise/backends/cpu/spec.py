@@ -23,10 +23,14 @@ class Lanes(enum.Enum):
     REVERSED = enum.auto()
     ALTERNATE = enum.auto()  # every second element
     STRIDED = enum.auto()
-    TRANSPOSED = enum.auto()  # strided, but dense along the axis before
-    # When a vector holds several short rows:
-    EACH_ROW = enum.auto()  # the same row over and over
-    EACH_COLUMN = enum.auto()  # one element for each row, side by side
+
+
+class Blocking(enum.Enum):
+    """How the last two axes of a tile are divided, so that operands can be staged in buffers."""
+
+    FLAT = enum.auto()  # many short rows, swept as one long one
+    SQUARES = enum.auto()  # for operands that are dense down the columns
+    BANDS = enum.auto()  # a few long rows, whose sums down the columns have subtotals
 
 
 class Pattern(NamedTuple):
@@ -34,6 +38,7 @@ class Pattern(NamedTuple):
     swapped: bool
     moves: tuple[bool, ...]  # along each axis
     lanes: Lanes  # for a sum, as its totals are stored
+    staged: bool = False
 
 
 class Output(NamedTuple):
@@ -46,7 +51,7 @@ class Output(NamedTuple):
 class KernelSpec(NamedTuple):
     compute: DType
     rank: int
-    packs_rows: bool  # a vector spans the last two axes, since the last is short
+    blocking: Blocking | None
     inputs: tuple[tuple[Node, Pattern], ...]
     outputs: tuple[Output, ...]
 
@@ -73,6 +78,8 @@ class Walk(NamedTuple, Generic[Word]):
     offset: Word
     strides: Sequence[Word]  # from one element to the next, along each axis
     steps: Sequence[Word]  # from one tile to the next
+    reader: Word  # the addresses of a staged operand's movers
+    writer: Word
 
 
 class Parameters(NamedTuple, Generic[Word]):
@@ -80,6 +87,7 @@ class Parameters(NamedTuple, Generic[Word]):
 
     prefetching: Word
     streaming: Word  # whether to store past the cache
+    block_rows: Word
     extents: Sequence[Word]
     tile: Sequence[Word]
     tile_counts: Sequence[Word]
@@ -88,10 +96,10 @@ class Parameters(NamedTuple, Generic[Word]):
 
 
 def write_parameters(parameters: Parameters[int]) -> list[int]:
-    prefetching, streaming, extents, tile, tile_counts, walks, numbers = parameters
-    words = [prefetching, streaming, *extents, *tile, *tile_counts]
-    for slot, offset, strides, steps in walks:
-        words += (slot, offset, *strides, *steps)
+    prefetching, streaming, block_rows, extents, tile, tile_counts, walks, numbers = parameters
+    words = [prefetching, streaming, block_rows, *extents, *tile, *tile_counts]
+    for slot, offset, strides, steps, reader, writer in walks:
+        words += (slot, offset, *strides, *steps, reader, writer)
     return [*words, *numbers]
 
 
@@ -99,12 +107,16 @@ def read_parameters(spec: KernelSpec, words: Iterator[Word]) -> Parameters[Word]
     def take(count: int = spec.rank) -> list[Word]:
         return list(islice(words, count))
 
+    def walk() -> Walk[Word]:
+        return Walk(next(words), next(words), take(), take(), next(words), next(words))
+
     return Parameters(
         next(words),
         next(words),
+        next(words),
         take(),
         take(),
         take(),
-        [Walk(next(words), next(words), take(), take()) for _ in (*spec.inputs, *spec.outputs)],
+        [walk() for _ in (*spec.inputs, *spec.outputs)],
         take(len(number_slots(spec.roots))),
     )

@@ -4,12 +4,12 @@ Each term is computed in the outermost loop in which it is constant. The vector 
 bodies made by the same code: an unrolled one for whole vectors, and a masked one for the edges.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from eltwise.backends.cpu.ir import Value, Variable
-from eltwise.backends.cpu.memory import Active, Memory
+from eltwise.backends.cpu.memory import Memory
 from eltwise.backends.cpu.spec import Lanes, Pattern
 from eltwise.backends.cpu.vectors import Vectors
 from eltwise.graph.dtypes import FLOAT64
@@ -25,6 +25,8 @@ class Cursor(NamedTuple):
     pattern: Pattern
     at: Value
     strides: Sequence[Value]
+    mover: Value | None = None  # what fills or empties its buffer, if it is to be staged
+    is_buffer: bool = False  # on the stack, and already holding the current block
 
     def advanced(self, axis: int, index: Value) -> "Cursor":
         if not self.pattern.moves[axis]:
@@ -37,12 +39,13 @@ class Operands(NamedTuple):
 
     loads: Sequence[tuple[Node, Cursor]]
     stores: Sequence[tuple[Node, Cursor]]
-    sums: Sequence[tuple[Node, Cursor]] = ()  # added to float64 totals
+    sums: Sequence[tuple[Node, Cursor]] = ()  # added to totals
+
+    def map(self, change: Callable[[Cursor], Cursor]) -> "Operands":
+        return Operands(*([(item, change(cursor)) for item, cursor in group] for group in self))
 
     def advanced(self, axis: int, index: Value) -> "Operands":
-        return Operands(
-            *([(item, cursor.advanced(axis, index)) for item, cursor in group] for group in self)
-        )
+        return self.map(lambda cursor: cursor.advanced(axis, index))
 
 
 class Hints(NamedTuple):
@@ -59,7 +62,6 @@ class Sweep:
         extents: Sequence[Value],
         numbers: Mapping[int, Value],
         *,
-        packs_rows: bool = False,
         hints: Hints | None = None,
     ) -> None:
         self._vectors = vectors
@@ -67,11 +69,8 @@ class Sweep:
         self._extents = extents
         self._numbers = numbers
         self._hints = hints
-        self._packs_rows = packs_rows
-        self._memory = Memory(vectors, extents[-1] if packs_rows else None)
-        self._axis = len(extents) - 1 - packs_rows  # the one that the vector loop runs along
-        lanes = self._function.word(vectors.lanes)
-        self._step = lanes // extents[-1] if packs_rows else lanes
+        self._memory = Memory(vectors)
+        self._axis = len(extents) - 1  # the one that the vector loop runs along
         self._terms: dict[int, list[Node]] = {}
         self._hoisted: dict[Node, Value] = {}
 
@@ -91,7 +90,7 @@ class Sweep:
         """Enough independent vectors to hide latency, and few enough to compile quickly."""
         work = len(self._terms.get(self._axis, ()))
         for _, cursor in (*operands.loads, *operands.stores):
-            if cursor.pattern.lanes in (Lanes.STRIDED, Lanes.EACH_COLUMN):
+            if cursor.pattern.lanes is Lanes.STRIDED:
                 work += 3 * self._vectors.lanes
         # A sum brings a second kernel to compile, and gains next to nothing from four.
         return 4 if work <= (64 if operands.sums else 200) else 2 if work <= 500 else 1
@@ -106,14 +105,14 @@ class Sweep:
             self._descend(axis + 1, operands.advanced(axis, index))
 
     def _evaluate(
-        self, depth: int, copies: Sequence[Operands], active: Active | None
+        self, depth: int, copies: Sequence[Operands], mask: Value | None
     ) -> dict[Node, list[Value]]:
         """The terms of one depth, for each copy of the operands."""
         values: dict[Node, list[Value]] = {}
         cursors = [dict(operands.loads) for operands in copies]
         for item in self._terms.get(depth, ()):
             if item.op == "array":
-                values[item] = [self._load(by_leaf[item], active) for by_leaf in cursors]
+                values[item] = [self._load(by_leaf[item], mask) for by_leaf in cursors]
             elif item.op == "number":
                 values[item] = [self._vectors.splat(self._numbers[item.attr])]
             else:
@@ -124,101 +123,85 @@ class Sweep:
     def _copies(self, item: Node, values: Mapping[Node, list[Value]], count: int) -> list[Value]:
         return values.get(item) or [self._hoisted[item]] * count
 
-    def _load(self, cursor: Cursor, active: Active | None) -> Value:
-        return self._memory.load(cursor.pattern, cursor.at, cursor.strides[-1], active)
+    def _load(self, cursor: Cursor, mask: Value | None) -> Value:
+        return self._memory.load(cursor.pattern, cursor.at, cursor.strides[-1], mask)
 
-    def _store(self, cursor: Cursor, active: Active | None, value: Value) -> None:
-        self._memory.store(cursor.pattern, cursor.at, cursor.strides[-1], active, value)
+    def _store(self, cursor: Cursor, mask: Value | None, value: Value) -> None:
+        self._memory.store(cursor.pattern, cursor.at, cursor.strides[-1], mask, value)
 
     def _vector_loop(self, operands: Operands) -> None:
-        function, extent, step = self._function, self._extents[self._axis], self._step
-        # A sum along this axis stays in registers until the loop ends.
+        function, extent = self._function, self._extents[self._axis]
+        # A sum along this axis stays in a register until the loop ends.
         running = {
-            position: [
-                function.variable(self._vectors.constant(0.0, value.dtype))
-                for _ in range(max(self._unroll, 1))
-            ]
+            position: function.variable(self._vectors.constant(0.0, value.dtype))
             for position, (value, cursor) in enumerate(operands.sums)
             if not cursor.pattern.moves[self._axis]
         }
-        index = function.variable(0)
-        edge = function.variable(self._unaligned_head(operands) if self._unroll else extent)
+        index = function.variable(self._aligned_start(operands) if self._unroll else 0)
+        edge = function.variable(0 if self._unroll else extent)
         with function.loop() as go_on:
             with function.loop() as proceed_if:
-                remaining = edge.value - index.value
-                proceed_if(remaining > 0)
-                active = self._memory.active(remaining.min(step))
-                self._body([operands.advanced(self._axis, index.value)], active, running)
-                index.value += active.rows
+                proceed_if(index.value < edge.value)
+                mask = self._memory.within(index.value, extent)
+                self._body([operands.advanced(self._axis, index.value)], mask, running)
+                index.value += self._vectors.lanes
             go_on(index.value < extent)
             if self._unroll:
                 self._whole_vectors(operands, index, running)
             edge.value = extent
-        for position, totals in running.items():
-            self._add_lanes(operands.sums[position][1], [total.value for total in totals])
+        for position, total in running.items():
+            self._add_lanes(operands.sums[position][1].at, total.value)
 
     def _whole_vectors(
-        self, operands: Operands, index: Variable, running: Mapping[int, list[Variable]]
+        self, operands: Operands, index: Variable, running: Mapping[int, Variable]
     ) -> None:
-        step = self._step
-        active = self._memory.active(step) if self._packs_rows else None
-        with self._function.loop() as proceed_if:
-            following = index.value + step * self._unroll
+        function, lanes = self._function, self._vectors.lanes
+        with function.loop() as proceed_if:
+            following = index.value + lanes * self._unroll
             proceed_if(following <= self._extents[self._axis])
             first = operands.advanced(self._axis, index.value)
-            others = [first.advanced(self._axis, step * copy) for copy in range(1, self._unroll)]
-            self._body([first, *others], active, running)
+            starts = [function.word(lanes * copy) for copy in range(1, self._unroll)]
+            self._body([first, *(first.advanced(self._axis, n) for n in starts)], None, running)
             index.value = following
 
-    def _unaligned_head(self, operands: Operands) -> Value | int:
-        """How many elements to take first, so that whole vectors are stored aligned."""
-        # A sum's bits must not depend on addresses, as they would if its lanes shifted.
-        sums_along = any(not cursor.pattern.moves[self._axis] for _, cursor in operands.sums)
-        if self._packs_rows or sums_along or not operands.stores:
+    def _aligned_start(self, operands: Operands) -> Value | int:
+        """An index of 0 or just below, from which whole vectors are stored aligned.
+
+        This only rotates the lanes of a running sum, which `_add_lanes` does not notice.
+        """
+        targets = [cursor for _, cursor in operands.stores if not cursor.is_buffer]
+        if not targets or targets[0].pattern.lanes is not Lanes.DENSE:
             return 0
-        pattern, at, _ = operands.stores[0][1]
-        if pattern.lanes is not Lanes.DENSE:
-            return 0
-        lanes = self._vectors.lanes
-        head = ((at.cast("ptrtoint", "i64") * -1) // pattern.dtype.size) & (lanes - 1)
-        is_worth_it = self._extents[self._axis] >= 32 * lanes
-        if operands.sums:  # whose totals it would put out of line
-            is_worth_it &= self._hints.streaming if self._hints else 0
-        return is_worth_it.select(head, 0)
+        lanes, size = self._vectors.lanes, targets[0].pattern.dtype.size
+        past = (targets[0].at.cast("ptrtoint", "i64") // size) & (lanes - 1)
+        return (self._extents[self._axis] >= 32 * lanes).select(past * -1, 0)
 
     def _body(
-        self,
-        copies: Sequence[Operands],
-        active: Active | None,
-        running: Mapping[int, list[Variable]],
+        self, copies: Sequence[Operands], mask: Value | None, running: Mapping[int, Variable]
     ) -> None:
         """Every load comes before every store, so an output may be one of the inputs."""
         vectors = self._vectors
         self._prefetch(copies)
-        values = self._evaluate(self._axis, copies, active)
+        values = self._evaluate(self._axis, copies, mask)
         for position, (item, _) in enumerate(copies[0].stores):
             cursors = [operands.stores[position][1] for operands in copies]
-            self._store_all(cursors, active, self._copies(item, values, len(copies)))
+            self._store_all(cursors, mask, self._copies(item, values, len(copies)))
         for position, (item, _) in enumerate(copies[0].sums):
             for copy, value in enumerate(self._copies(item, values, len(copies))):
+                term = mask.select(value, vectors.constant(0.0, item.dtype)) if mask else value
                 if position in running:
-                    total = running[position][copy]
-                    updated = vectors.add(total.value, value)
-                    total.value = active.mask.select(updated, total.value) if active else updated
-                else:
-                    # Totals have room for whole vectors, and a masked store is slow to load back.
-                    cursor = copies[copy].sums[position][1]
-                    term = (
-                        active.mask.select(value, vectors.constant(0.0, item.dtype))
-                        if active
-                        else value
-                    )
-                    self._store(
-                        cursor, None, vectors.add(self._load(cursor, None), vectors.widen(term))
-                    )
+                    running[position].value = vectors.add(running[position].value, term)
+                    continue
+                # Totals have margins for whole vectors, and a masked store is slow to load back.
+                cursor = copies[copy].sums[position][1]
+                if cursor.pattern.dtype is FLOAT64:
+                    term = vectors.widen(term)
+                self._store(cursor, None, vectors.add(self._load(cursor, None), term))
 
     def _prefetch(self, copies: Sequence[Operands]) -> None:
-        cursors = [cursor for operands in copies for _, cursor in operands.loads]
+        cursors = [
+            cursor for operands in copies for _, cursor in operands.loads if not cursor.is_buffer
+        ]
         streams = [c for c in cursors if all(c.pattern.moves) and c.pattern.lanes is Lanes.DENSE]
         if self._hints and streams:
             with self._function.when(self._hints.prefetching):
@@ -226,18 +209,19 @@ class Sweep:
                     self._memory.prefetch(cursor.at + _PREFETCH_DISTANCE)
 
     def _store_all(
-        self, cursors: Sequence[Cursor], active: Active | None, values: Sequence[Value]
+        self, cursors: Sequence[Cursor], mask: Value | None, values: Sequence[Value]
     ) -> None:
         def store(streamed: bool) -> None:
             for cursor, value in zip(cursors, values, strict=True):
                 if streamed:
                     self._memory.stream(cursor.pattern, cursor.at, value)
                 else:
-                    self._store(cursor, active, value)
+                    self._store(cursor, mask, value)
 
-        pattern, at, _ = cursors[0]
+        pattern, at, *_ = cursors[0]
         size = self._vectors.lanes * pattern.dtype.size
-        if self._hints is None or active or pattern.lanes is not Lanes.DENSE or size < 16:
+        is_plain = pattern.lanes is Lanes.DENSE and not cursors[0].is_buffer
+        if self._hints is None or mask or not is_plain or size < 16:
             store(False)
             return
         is_aligned = (at.cast("ptrtoint", "i64") & (size - 1)).eq(0)
@@ -245,20 +229,11 @@ class Sweep:
             self._hints.streaming & is_aligned, partial(store, True), partial(store, False)
         )
 
-    def _add_lanes(self, totals: Cursor, running: Sequence[Value]) -> None:
+    def _add_lanes(self, total: Value, running: Value) -> None:
+        """By halves, so that the same lanes meet however they are rotated."""
         vectors = self._vectors
-
-        def add_to(address: Value, scalar: Value) -> None:
-            address.store(vectors.add(address.load("double"), scalar))
-
-        vector = vectors.widen(reduce(vectors.add, running))
-        if self._packs_rows and totals.pattern.moves[-1]:
-            with self._function.range(0, vectors.lanes) as lane:
-                column = vectors.lane(self._memory.column_of_lane, lane).cast("zext", "i64")
-                add_to(totals.at + column * FLOAT64.size, vectors.lane(vector, lane))
-            return
-        half = vectors.lanes
+        vector, half = vectors.widen(running), vectors.lanes
         while half := half // 2:
             low, high = range(half), range(half, 2 * half)
             vector = vectors.add(vectors.shuffle(vector, low), vectors.shuffle(vector, high))
-        add_to(totals.at, vectors.lane(vector, 0))
+        total.store(vectors.add(total.load("double"), vectors.lane(vector, 0)))

@@ -6,22 +6,23 @@ memory, and a second, much smaller nest adds those up.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from eltwise.backends.cpu.blocks import SQUARE
 from eltwise.backends.cpu.kernel import totals_per_tile
-from eltwise.backends.cpu.transpose import BLOCK_ROWS
 from eltwise.graph.dtypes import FLOAT64
 from eltwise.plan.layout import Shape
 from eltwise.plan.nest import Nest
 
 # Also the most that a float32 register sums before it is added to a float64 total.
-_LONGEST_SUMMED_ROW = 16384
+_LONGEST_SUMMED_ROW = 4096
+_LONGEST_ROW_OF_TOTALS = 2048
 _SHORTEST_ROW = 256
 _FEWEST_TILES = 8
 _TRANSPOSED_ROW = 1024
 _MOST_LANES = 16
 # Each partial sum stands for at least this many elements, or it would cost more than it saves.
-_ELEMENTS_PER_PARTIAL = 64
+_ELEMENTS_PER_PARTIAL = 48
 
 
 def tile_counts(extents: Shape, tile: Sequence[int]) -> list[int]:
@@ -48,45 +49,68 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
     tile = list(nest.extents)
     last = len(tile) - 1
     if transposed:
-        volume = max(volume, BLOCK_ROWS * min(tile[last], _TRANSPOSED_ROW))
+        volume = max(volume, SQUARE * min(tile[last], _TRANSPOSED_ROW))
         tile[last] = _even_cut(tile[last], _TRANSPOSED_ROW)
     sums = [write.access.strides for write in nest.writes if nest.is_summed(write)]
-    for strides in sums:
-        kept = [axis for axis, stride in enumerate(strides) if stride]
-        capacity = totals_per_tile(len(sums))
-        if strides[last]:  # a row of totals is padded to whole vectors
-            tile[kept.pop()] = row = _even_cut(tile[last], capacity)
-            capacity //= row + -row % _MOST_LANES
-        _shrink(tile, kept, capacity)
-        if may_split_sums and not strides[last]:
-            tile[last] = _even_cut(tile[last], _LONGEST_SUMMED_ROW)
-        if may_split_sums and last and not strides[last - 1] and tile[last] < 64:  # packed rows
-            tile[last - 1] = _even_cut(tile[last - 1], _LONGEST_SUMMED_ROW // tile[last])
     if not sums:
-        _shrink(tile, range(len(tile)), volume)
+        for axis in reversed(range(len(tile))):
+            tile[axis] = _even_cut(tile[axis], volume)
+            volume = max(volume // tile[axis], 1)
         return tuple(tile)
 
-    budget = max(1 << 19, nest.bytes_moved() // 100)
-    if len({tuple(map(bool, strides)) for strides in sums}) > 1 and _scratch(nest, tile) > budget:
-        return None
-    affordable = min(budget, nest.size // _ELEMENTS_PER_PARTIAL * FLOAT64.size * len(sums))
-    affordable = max(affordable if may_split_sums else 0, _scratch(nest, tile))
+    if any(strides[last] for strides in sums):
+        tile[last] = _even_cut(tile[last], _LONGEST_ROW_OF_TOTALS)
+    elif may_split_sums:
+        tile[last] = _even_cut(tile[last], _LONGEST_SUMMED_ROW)
+    kept = [[axis for axis, stride in enumerate(strides) if stride] for strides in sums]
 
-    def is_worth_cutting(axis: int) -> bool:
-        if axis < last:
-            return tile[axis] > 1
+    def cut(axis: int, is_wanted: Callable[[int], bool], allowance: int) -> None:
+        """Halve the tile along an axis for as long as that is wanted and the scratch allows."""
+        in_vectors = axis == last or (
+            axis == last - 1 and (transposed or tile[last] < _SHORTEST_ROW)
+        )
+        while tile[axis] > 1 and is_wanted(axis):
+            whole = tile[axis]
+            tile[axis] = _even_cut(whole, whole * 2 // 3) if in_vectors else -(-whole // 2)
+            if not all(strides[axis] for strides in sums) and _scratch(nest, tile) > allowance:
+                tile[axis] = whole
+                return
+
+    def overflows() -> bool:
+        totals = sum(math.prod(tile[axis] for axis in axes) for axes in kept)
+        return totals > totals_per_tile(len(sums))
+
+    def relieves(axis: int) -> bool:
+        is_kept = any(axis in axes for axes in kept)
+        return is_kept and (axis < last or tile[axis] > 64) and overflows()
+
+    def is_too_large(axis: int) -> bool:
+        if axis < last or math.prod(tile) <= volume:
+            return math.prod(tile) > volume
         # Short runs defeat the prefetcher, so a row is cut only to give threads something to do.
         is_scarce = math.prod(tile_counts(nest.extents, tile)) < _FEWEST_TILES
         return tile[axis] >= 2 * _SHORTEST_ROW and is_scarce
 
+    budget = max(3 << 18, nest.bytes_moved() // 100)
     for axis in range(len(tile)):
-        while math.prod(tile) > volume and is_worth_cutting(axis):
-            halved = tile.copy()
-            halved[axis] = _even_cut(tile[axis], tile[axis] * 2 // 3)
-            if _scratch(nest, halved) > affordable:
-                break
-            tile = halved
+        cut(axis, relieves, budget)
+    if any(axes != kept[0] for axes in kept) and (overflows() or _scratch(nest, tile) > budget):
+        return None
+    affordable = min(budget, nest.size // _ELEMENTS_PER_PARTIAL * FLOAT64.size * len(sums))
+    affordable = max(affordable if may_split_sums else 0, _scratch(nest, tile))
+    for axis in range(len(tile)):
+        cut(axis, is_too_large, affordable)
     return tuple(tile)
+
+
+def divided(nest: Nest) -> tuple[Nest, Nest]:
+    """The sums that have the most totals, and everything else."""
+    largest = max(
+        (write.access for write in nest.writes if nest.is_summed(write)), key=nest.elements
+    )
+    axes = list(map(bool, largest.strides))
+    first = [write for write in nest.writes if list(map(bool, write.access.strides)) == axes]
+    return nest.only(first), nest.only([write for write in nest.writes if write not in first])
 
 
 def partial_extents(nest: Nest, strides: Sequence[int], tile: Sequence[int]) -> Shape | None:
@@ -100,13 +124,6 @@ def partial_extents(nest: Nest, strides: Sequence[int], tile: Sequence[int]) -> 
 def _scratch(nest: Nest, tile: Sequence[int]) -> int:
     shapes = [partial_extents(nest, write.access.strides, tile) for write in nest.writes]
     return FLOAT64.size * sum(math.prod(shape) for shape in shapes if shape)
-
-
-def _shrink(tile: list[int], axes: Sequence[int], limit: int) -> None:
-    """Bring the product of the tile's sizes on these axes within a limit, outermost first."""
-    for axis in reversed(axes):
-        tile[axis] = _even_cut(tile[axis], limit)
-        limit = max(limit // tile[axis], 1)
 
 
 def _even_cut(extent: int, limit: int) -> int:
