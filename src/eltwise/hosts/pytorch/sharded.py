@@ -1,1 +1,0 @@
-"""DTensor. Importing this registers it."""
