@@ -26,7 +26,7 @@ GROUP_PARTS = {
     "catalogue": "catalogue",
     "avx2": "builtins fused random --cpu avx2 --only ' (64K|1M)$'",
     "tensors": "builtins --interface pytorch --only ' 1M$'",
-    "costs": "start memory growth",
+    "costs": "start memory growth command",
 }
 SCRIPTS = (MODELS, "networks", "hosts", "sharded")  # modules with a report of their own
 PARTS = (*GROUP_PARTS, *SCRIPTS)

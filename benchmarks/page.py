@@ -202,6 +202,7 @@ SECTIONS: dict[str, Section] = {
     "call": _call,
     "start": _as_reported("start"),
     "growth": _as_reported("growth"),
+    "command": _as_reported("command"),
     "models": _models,
 }
 

@@ -1,19 +1,7 @@
 """One module for each group of cells."""
 
-from benchmarks.groups import (
-    builtins,
-    call,
-    catalogue,
-    fused,
-    growth,
-    layouts,
-    memory,
-    random,
-    start,
-    values,
-)
+import importlib
 
-GROUPS = {
-    module.__name__.rpartition(".")[2]: module.GROUP
-    for module in (builtins, fused, random, catalogue, layouts, call, start, memory, values, growth)
-}
+_NAMES = "builtins fused random catalogue layouts call start memory values growth command"
+
+GROUPS = {name: importlib.import_module(f"{__name__}.{name}").GROUP for name in _NAMES.split()}

@@ -48,14 +48,18 @@ def measure(step: Step, options: Options, earlier: Record | None) -> Record:
     return {"ours": medians("eltwise", options.rounds), "inductor": inductor}
 
 
+def compile_bytecode() -> None:
+    """Installing a package does this, and a checkout may not have been installed."""
+    compileall.compile_dir(Path(eltwise.__file__).parent, quiet=1)
+
+
 @cache  # one process times every step
 def _new_then_cached(library: str, options: Options, repeat: int) -> Record:
     shape = odd_shape(options, 64 * K, 256)
     command = [sys.executable, "-P", first_calls.__file__, library, *map(str, shape)]
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {_CACHE_VARIABLES[library]: folder}
-        # Installing compiles a package to bytecode, and a checkout may not have been.
-        compileall.compile_dir(Path(eltwise.__file__).parent, quiet=1)
+        compile_bytecode()
         return {
             state: json.loads(subprocess.check_output(command, env=environment))
             for state in ("new", "cached")

@@ -121,4 +121,6 @@ def _seconds_of_other_processes() -> float:
     allowed = {f"cpu{number}" for number in os.sched_getaffinity(0)}
     lines = (line.split() for line in _CPU_TIMES.read_text().splitlines())
     ticks = sum(sum(map(int, fields[1:4])) for fields in lines if fields[0] in allowed)
-    return ticks / os.sysconf("SC_CLK_TCK") - process_time()
+    times = os.times()
+    own = process_time() + times.children_user + times.children_system
+    return ticks / os.sysconf("SC_CLK_TCK") - own

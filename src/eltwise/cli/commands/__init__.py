@@ -1,14 +1,15 @@
 """One module for each command. Its docstring is the help; `declare` and `execute` do the rest."""
 
 import argparse
+import importlib
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from eltwise import __version__
-from eltwise.cli.commands import bench, explain, info, inspect, run
 from eltwise.cli.text import printable
 
-_COMMANDS = {m.__name__.rpartition(".")[2]: m for m in (info, run, explain, bench, inspect)}
+_COMMANDS = ("info", "run", "explain", "bench", "inspect")
 _SHORT_OPTIONS = ("-h", "-o")
 _BAD_USAGE = 2
 
@@ -19,24 +20,30 @@ class _Parser(argparse.ArgumentParser):
 
 
 def dispatch(argv: Sequence[str]) -> None:
+    if not argv or argv[0] not in _COMMANDS:
+        _overview().parse_args(argv or ["--help"])  # which exits, with the help or an error
+    name, *words = argv
+    command = _load(name)
+    parser = _Parser(
+        f"eltwise {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    command.declare(parser)
+    command.execute(parser.parse_intermixed_args(list(map(_not_an_option, words))))
+
+
+def _load(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def _overview() -> argparse.ArgumentParser:
     parser = _Parser("eltwise", description="Fused, differentiable element-wise operators.")
     parser.add_argument("--version", action="version", version=f"eltwise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        text = module.__doc__ or ""
-        module.declare(
-            commands.add_parser(
-                name,
-                help=text.partition("\n")[0],
-                description=text,
-                formatter_class=argparse.RawDescriptionHelpFormatter,
-            )
-        )
-    if not argv or argv[0] not in _COMMANDS:
-        parser.parse_args(argv or ["--help"])  # which exits, with the help or an error
-    name, *words = argv
-    arguments = commands.choices[name].parse_intermixed_args(list(map(_not_an_option, words)))
-    _COMMANDS[name].execute(arguments)
+    for name in _COMMANDS:
+        commands.add_parser(name, help=(_load(name).__doc__ or "").partition("\n")[0])
+    return parser
 
 
 def _not_an_option(word: str) -> str:

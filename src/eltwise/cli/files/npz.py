@@ -5,7 +5,7 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,11 @@ from eltwise.cli.files import npy
 from eltwise.cli.files.mapping import Contents, mapped, open_regular
 from eltwise.cli.pieces import Result
 from eltwise.errors import FormatError
+from eltwise.formats.reading import within
 
 _SUFFIX = ".npy"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the two fields that follow
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _BLOCK = 8 << 20
 
 
@@ -26,7 +28,11 @@ _BLOCK = 8 << 20
 def _opened(path: Path) -> Iterator[tuple[IO[bytes], zipfile.ZipFile]]:
     with open_regular(path) as file:
         try:
-            yield file, zipfile.ZipFile(file)
+            archive, size = zipfile.ZipFile(file), path.stat().st_size
+            for info in archive.infolist():
+                if info.compress_type not in _METHODS or not 0 <= info.header_offset < size:
+                    raise zipfile.BadZipFile(f"NumPy has not written {info.filename!r}")
+            yield file, archive
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
             raise FormatError(f"it is not a .npz archive, or it is damaged ({error}).") from None
 
@@ -40,11 +46,9 @@ def read(path: Path) -> Contents:
 def _load(path: Path, name: str) -> Array:
     with _opened(path) as (file, archive):
         info = archive.getinfo(name)
-        if info.header_offset < 0:
-            raise zipfile.BadZipFile("a member starts before the file does")
         with archive.open(info) as member:  # which checks the local header
             is_plain = info.compress_type == zipfile.ZIP_STORED
-            return npy.parse(_in_place(mapped(file), info) if is_plain else _unpacked(member))
+            return npy.parse(_in_place(mapped(file), info) if is_plain else _unpacked(member, info))
 
 
 def _in_place(whole: memoryview, info: zipfile.ZipInfo) -> memoryview:
@@ -58,7 +62,12 @@ def _in_place(whole: memoryview, info: zipfile.ZipInfo) -> memoryview:
     return data
 
 
-def _unpacked(member: IO[bytes]) -> memoryview:
+def _unpacked(member: IO[bytes], info: zipfile.ZipInfo) -> memoryview:
+    if info.file_size > shutil.disk_usage(folder := tempfile.gettempdir()).free:
+        raise FormatError(
+            f"unpacking it takes {info.file_size:,} bytes, more than {folder} has free. Set TMPDIR "
+            "to a folder with more room."
+        )
     with tempfile.TemporaryFile() as file:
         shutil.copyfileobj(member, file, _BLOCK)
         file.flush()
@@ -70,14 +79,16 @@ def write(stream: IO[bytes], results: Mapping[str, Result], kept: Path | None) -
     members = {name + _SUFFIX: result for name, result in results.items()}
     with zipfile.ZipFile(stream, "w") as archive:
         if kept:
-            with _opened(kept) as (_, old):
-                for info in old.infolist():
-                    if info.filename not in members:
-                        with (
-                            old.open(info) as source,
-                            archive.open(info, "w", force_zip64=True) as copy,
-                        ):
-                            shutil.copyfileobj(source, copy, _BLOCK)
+            _carry_over(kept, archive, members)
         for name, result in members.items():
             with archive.open(name, "w", force_zip64=True) as member:
                 npy.write_array(member, result)
+
+
+def _carry_over(path: Path, archive: zipfile.ZipFile, replaced: Container[str]) -> None:
+    with within(path), _opened(path) as (_, old):
+        for info in (info for info in old.infolist() if info.filename not in replaced):
+            entry = zipfile.ZipInfo(info.filename, info.date_time)
+            entry.compress_type = info.compress_type
+            with old.open(info) as source, archive.open(entry, "w", force_zip64=True) as copy:
+                shutil.copyfileobj(source, copy, _BLOCK)
