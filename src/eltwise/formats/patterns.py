@@ -1,0 +1,134 @@
+"""Recognises a known formula inside a graph, so that a writer can use a format's own operator."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from eltwise.errors import EltwiseError
+from eltwise.formats.model import Step
+from eltwise.graph.dtypes import NUMBER, DType
+from eltwise.graph.node import Node, View, array, constant, number, rewrite, topological
+from eltwise.graph.simplify import simplified
+from eltwise.graph.symbol import Symbol, convert
+from eltwise.graph.trace import trace
+from eltwise.layers.wiring import Applied
+from eltwise.locking import COMPILE_LOCK
+from eltwise.op import CATALOGUE, Op
+
+_STRUCTURAL = {
+    "part": "a split",
+    "per_channel": "a weight for each channel",
+    "cast": "a change of type",
+    "convert": "a change of type",
+}
+
+
+class Match(NamedTuple):
+    operands: tuple[Node, ...]
+    numbers: tuple[float, ...]
+
+
+class Pattern(NamedTuple):
+    """A formula of some arrays and then some numbers, with its result in the arrays' type."""
+
+    formula: Callable[..., Any]
+    arrays: int = 1
+    numbers: int = 0
+
+    def template(self, dtype: DType) -> Node:
+        return _instance(self, dtype, tuple(map(number, range(self.numbers))))
+
+    def match(self, item: Node) -> Match | None:
+        """The arguments for which the formula is this very node, slopes included."""
+        template = self.template(item.dtype)
+        if template.op != item.op:
+            return None
+        found = _guess(template, item)
+        places = [array(View(slot), item.dtype) for slot in range(self.arrays)]
+        if not all(place in found and found[place].dtype is item.dtype for place in places):
+            return None
+        # A factor of 1 leaves no trace in a graph.
+        numbers = [found.get(number(slot), constant(1)).attr for slot in range(self.numbers)]
+        instance = _instance(self, item.dtype, tuple(map(constant, numbers)))
+        if _filled([instance], {place: found[place] for place in places})[0] is not item:
+            return None
+        return Match(tuple(found[place] for place in places), tuple(numbers))
+
+
+def graph_of(name: str, formula: Callable[..., Any], operands: Sequence[Node]) -> tuple[Node, ...]:
+    """The results of a formula that is called on these nodes."""
+    known = dict.fromkeys(topological(operands), "")
+    with COMPILE_LOCK:
+        return trace(name, lambda: formula(*map(Symbol, operands)), known).outputs
+
+
+def step_graph(step: Step, arrays: Mapping[str, Node]) -> tuple[Node, ...]:
+    """The results of a step, given a node for each of its inputs and parameters."""
+    assert step.op is not None
+    # On stand-ins, or a long chain of steps would be walked once for each of them.
+    places = [array(View(slot), item.dtype) for slot, item in enumerate(arrays.values())]
+    results = graph_of(step.name, Applied(step.op, list(arrays), step.settings), places)
+    return _filled(results, dict(zip(places, arrays.values(), strict=True)))
+
+
+def _filled(roots: Sequence[Node], values: Mapping[Node, Node]) -> tuple[Node, ...]:
+    def fill(old: Node, args: tuple[Node, ...]) -> Node:
+        return simplified(old.op, args, old.dtype, old.attr) if args else values.get(old, old)
+
+    return rewrite(roots, fill)
+
+
+def evaluated(terms: Sequence[Node]) -> list[Node]:
+    """Terms of numbers alone as constants, computed by the kernel that a call would use."""
+    op = Op(lambda: tuple(convert(Symbol(term), NUMBER) for term in terms), "constants")
+    values = op() if terms else ()
+    return [constant(float(value), term.dtype) for term, value in zip(terms, values, strict=True)]
+
+
+@lru_cache(maxsize=1024)
+def _instance(pattern: Pattern, dtype: DType, numbers: tuple[Node, ...]) -> Node:
+    arrays = [array(View(slot), dtype) for slot in range(pattern.arrays)]
+    (result,) = graph_of("pattern", pattern.formula, [*arrays, *numbers])
+    return convert(Symbol(result), dtype).node
+
+
+def _guess(template: Node, item: Node) -> dict[Node, Node]:
+    """What stands in the place of each leaf. The place nearest the root was simplified least."""
+    found: dict[Node, Node] = {}
+    pairs = deque([(template, item)])
+    while pairs:
+        place, actual = pairs.popleft()
+        if place in found:
+            continue
+        if place.op in ("convert", "cast") and actual.op == "constant":
+            pairs.append((place.args[0], actual))
+        elif place.op == "array" or (place.op, actual.op) == ("number", "constant"):
+            found[place] = actual
+        elif place.op == actual.op:
+            found[place] = actual
+            pairs.extend(zip(place.args, actual.args, strict=False))
+    return found
+
+
+@lru_cache(maxsize=1024)
+def specificity(pattern: Pattern, dtype: DType) -> tuple[int, int]:
+    """Greater for a pattern that must be tried before others which match parts of it."""
+    steps = topological([pattern.template(dtype)])
+    return sum(item.varies and item.op != "array" for item in steps), -pattern.arrays
+
+
+def builtin_name(item: Node) -> str | None:
+    """What a user would call this node, for a message."""
+    if item.op in _STRUCTURAL:
+        return _STRUCTURAL[item.op]
+    patterns = [(name, Pattern(op, len(op.formula.required))) for name, op in CATALOGUE.items()]
+    clamp = CATALOGUE["clamp"]
+    patterns += [("clamp", Pattern(clamp, *counts)) for counts in ((1, 1), (1, 2), (2, 0), (3, 0))]
+    patterns += [("clamp", Pattern(lambda x, c: clamp(x, max=c), 1, 1))]
+    for name, pattern in patterns:
+        with suppress(EltwiseError):  # one that needs a setting
+            if pattern.match(item):
+                return name
+    return item.op if item.op in CATALOGUE else None
