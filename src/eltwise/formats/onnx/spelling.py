@@ -1,0 +1,246 @@
+"""How each operation is written with ONNX's operators, for every input including the extremes.
+
+A node whose `op` is capitalised is an ONNX operator, with its attributes as pairs in `attr`.
+"""
+
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from eltwise.backends.approx import EXPANSIONS, coefficients
+from eltwise.backends.approx.toolkit import for_type, odd_series, polynomial, two_sum
+from eltwise.errors import FormatError
+from eltwise.formats.patterns import Pattern
+from eltwise.graph import primitives as prim
+from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from eltwise.graph.node import Node, node, topological
+from eltwise.graph.primitives import (
+    PRIMITIVES,
+    copysign,
+    exp,
+    expm1,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+)
+from eltwise.graph.symbol import Symbol, Value, apply, convert, rounded_like, where
+from eltwise.op import CATALOGUE
+
+OPSET = 20  # the first with Gelu
+
+_SAME_NAME = "add sub mul div neg abs where and or xor not sqrt floor ceil exp log pow sin cos tanh"
+_RENAMED = {
+    **{op: op.capitalize() for op in _SAME_NAME.split()},
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "eq": "Equal",
+    "maximum": "Max",
+    "minimum": "Min",
+    "rint": "Round",
+}
+# For float64 onnxruntime lacks these (or, for sigmoid, the tail), so there they are composed.
+_SINGLE_ONLY = (
+    *("erf", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "asinh", "acosh", "atanh", "sigmoid"),
+)
+
+
+def _native(kind: str, *operands: Value, **attributes: Any) -> Symbol:
+    return apply(kind, *operands, attr=tuple(attributes.items()))
+
+
+def _gelu(approximate: str) -> tuple[Pattern, Callable[..., Symbol]]:
+    pattern = Pattern(partial(CATALOGUE["gelu"], approximate=approximate))
+    return pattern, lambda x: _native("Gelu", maximum(x, -40), approximate=approximate)
+
+
+def _silu(x: Symbol) -> Symbol:
+    return (near := maximum(x, -1000)) * prim.sigmoid(near)
+
+
+# Built-ins that ONNX has, or nearly: a bound on x keeps `inf * 0` out of the runtime's formula.
+_ANY_TYPE: Mapping[Pattern, Callable[..., Symbol | None]] = {
+    Pattern(CATALOGUE["relu"]): partial(_native, "Relu"),
+    Pattern(CATALOGUE["sign"]): partial(_native, "Sign"),
+    Pattern(CATALOGUE["silu"]): _silu,
+    Pattern(CATALOGUE["relu6"]): lambda x: _native("Clip", x, 0, 6),
+    Pattern(CATALOGUE["clamp"], 1, 2): partial(_native, "Clip"),
+    Pattern(CATALOGUE["hardtanh"], 1, 2): lambda x, *bounds: _native(
+        "Clip", x, *(rounded_like(bound, x) for bound in bounds)
+    ),
+}
+# Attributes are float32, so these would cost float64 its digits.
+_SINGLE: Mapping[Pattern, Callable[..., Symbol | None]] = {
+    **_ANY_TYPE,
+    **dict(map(_gelu, ("none", "tanh"))),
+    Pattern(CATALOGUE["leaky_relu"], 1, 1): lambda x, slope: (
+        _native("LeakyRelu", x, alpha=slope) if slope else _native("Relu", x)
+    ),
+    Pattern(CATALOGUE["elu"], 1, 1): lambda x, alpha: _native("Elu", x, alpha=alpha),
+    Pattern(CATALOGUE["celu"], 1, 1): lambda x, alpha: (
+        _native("Celu", x, alpha=alpha) if alpha > 0 else None
+    ),
+    Pattern(CATALOGUE["selu"]): partial(_native, "Selu"),
+    Pattern(CATALOGUE["softplus"]): partial(_native, "Softplus"),
+    Pattern(CATALOGUE["logsigmoid"]): lambda x: -_native("Softplus", -x),
+    Pattern(CATALOGUE["softsign"]): lambda x: _native("Softsign", _native("Clip", x, -1e18, 1e18)),
+    Pattern(CATALOGUE["hardsigmoid"]): partial(_native, "HardSigmoid", alpha=1 / 6, beta=0.5),
+    Pattern(CATALOGUE["hardswish"]): lambda x: _native("HardSwish", maximum(x, -3)),
+    Pattern(prim.mish): lambda x: _native("Mish", maximum(x, -1000)),
+}
+
+
+def builtins_for(compute: DType) -> Mapping[Pattern, Callable[..., Symbol | None]]:
+    return _SINGLE if compute is FLOAT32 else _ANY_TYPE
+
+
+def _one(like: Symbol) -> Symbol:
+    return convert(1, like.dtype)
+
+
+def _copysign(x: Symbol, sign: Symbol) -> Symbol:
+    size = convert(abs(x.node.attr), x.dtype) if x.node.op == "constant" else abs(x)
+    return size * where(sign + 1 / sign < 0, -_one(x), 1)  # the reciprocal shows a zero's sign
+
+
+def _fma(a: Symbol, b: Symbol, c: Symbol) -> Symbol:
+    if a.dtype is FLOAT32:  # whose products float64 holds exactly
+        wide = [convert(item, FLOAT64) for item in (a, b, c)]
+        return convert(wide[0] * wide[1] + wide[2], FLOAT32)
+
+    def halves(x: Symbol) -> tuple[Symbol, Symbol]:
+        spread = x * (2.0**27 + 1)
+        high = spread - (spread - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
+    lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total, total_lost = two_sum(product, c)
+    return where(abs(total_lost + lost) < math.inf, total + (total_lost + lost), total)
+
+
+def _log1p(x: Symbol) -> Symbol:
+    """The quotient makes up for what the sum rounded away."""
+    u = 1 + x
+    return where((u == 1) | (u == math.inf), x, log(u) * (x / (u - 1)))
+
+
+def _expm1(x: Symbol) -> Symbol:
+    near_zero = x * polynomial(x, coefficients.EXPM1) * x + x
+    return where(abs(x) < math.log(2) / 2, near_zero, exp(x) - 1)
+
+
+def _log_in_base(base: int, x: Symbol) -> Symbol:
+    """Whole for a power of the base, which `floor` of it relies on."""
+    rough = log(x) / math.log(base)
+    return where(prim.power(base, prim.rint(rough)) == x, prim.rint(rough), rough)
+
+
+def _erfc(x: Symbol) -> Symbol:
+    """1 - erf(x) has no tail, so this is the kernels' own approximation."""
+    a = minimum(abs(x), for_type(x, 11, 28))
+    excess = polynomial(2 * (a / (a + for_type(x, 2, 4))) - 1, coefficients.ERFC)
+    head = prim.floor(a * 64) / 64  # its square is exact
+    positive = exp(-head * head) * exp((head - a) * (head + a)) * (1 + excess) / (1 + 2 * a)
+    return where(x < 0, 2 - positive, positive)
+
+
+def _erf(x: Symbol) -> Symbol:
+    near_zero = x * polynomial(x * x, coefficients.ERF_NEAR_ZERO) + x
+    return where(abs(x) < 1, near_zero, copysign(1 - prim.erfc(abs(x)), x))
+
+
+def _half_exps(x: Symbol) -> tuple[Symbol, Symbol]:
+    root = exp(abs(x) / 2)  # exp(x) overflows before its half does
+    return 0.5 * root * root, 0.5 / root / root
+
+
+def _sinh(x: Symbol) -> Symbol:
+    rising, falling = _half_exps(x)
+    return where(abs(x) < 1, odd_series(x, x * x, coefficients.SINH), copysign(rising - falling, x))
+
+
+def _area(x: Symbol, excess: Symbol) -> Symbol:
+    """log1p(excess), which for a large x is log(2x)."""
+    return where(x > 1e9, log(x) + math.log(2), log1p(excess))
+
+
+def _mish_slope(x: Symbol) -> Symbol:
+    near = minimum(maximum(x, -1000), 1000)
+    softplus = log1p(exp(near))
+    return prim.tanh(softplus) + near * prim.sigmoid(near) * prim.sech_squared(softplus)
+
+
+def _sigmoid(x: Symbol) -> Symbol:
+    decay = exp(where(x < 0, x, -x))
+    return where(x < 0, decay, 1) / (1 + decay)
+
+
+def _sech_squared(x: Symbol) -> Symbol:
+    decay = exp(-2 * abs(x))
+    return 4 * decay / ((1 + decay) * (1 + decay))
+
+
+_COMPOSED: Mapping[str, Callable[..., Symbol]] = {
+    **{op: EXPANSIONS[op] for op in ("asin", "acos", "atan", "atan2", "erfinv", "hypot")},
+    "ne": lambda a, b: ~Symbol(node("eq", (a.node, b.node), BOOL)),
+    "fmod": lambda a, b: _native("Mod", a, b, fmod=1),
+    "trunc": lambda x: where(x < 0, -_one(x), 1) * prim.floor(abs(x)),
+    "copysign": _copysign,
+    "muladd": lambda a, b, c: a * b + c,
+    "fma": _fma,
+    "integer_power": lambda x, exponent: x * x if exponent == 2 else prim.power(x, exponent),
+    "exp2": lambda x: prim.power(2, x),
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "log2": partial(_log_in_base, 2),
+    "log10": partial(_log_in_base, 10),
+    "erf": _erf,
+    "erfc": _erfc,
+    "tan": lambda x: prim.sin(x) / prim.cos(x),
+    "sinh": _sinh,
+    "cosh": lambda x: Symbol.__add__(*_half_exps(x)),
+    "asinh": lambda x: copysign(_area(abs(x), abs(x) + x * x / (1 + sqrt(x * x + 1))), x),
+    "acosh": lambda x: where(x < 1, math.nan, _area(x, (x - 1) + sqrt((x - 1) * (x + 1)))),
+    "atanh": lambda x: copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x),
+    "expm1_minus_x": lambda x: where(
+        abs(x) < math.log(2) / 2,
+        x * polynomial(x, coefficients.EXPM1_MINUS_X) * x,
+        expm1(x) - minimum(x, 1000),
+    ),
+    "tanhshrink": lambda x: where(
+        abs(x) < 1, x * x * polynomial(x * x, coefficients.TANHSHRINK) * x, x - prim.tanh(x)
+    ),
+    "sech_squared": _sech_squared,
+    "softplus_excess": lambda x: log1p(exp(where(x < 0, x, -x))),
+    "gaussian": lambda x: exp(-x * x),
+    "bell": lambda x: exp(-0.5 * x * x),
+    "normal_cdf": lambda x: 0.5 * prim.erfc(x * -math.sqrt(0.5)),
+    "sigmoid": _sigmoid,
+    "sigmoid_complement": lambda x: prim.sigmoid(-x),
+    "gate": lambda value, x: where(x < -1000, 0, value) * prim.sigmoid(x),
+    "mish": lambda x: maximum(x, -1000) * prim.tanh(log1p(exp(x))),
+    "mish_slope": _mish_slope,
+}
+_WRITABLE = {*_RENAMED, *_COMPOSED, "convert", "as_number", "cast", "detach"}
+
+
+def check_expressible(results: Sequence[Node], inputs: Container[Node]) -> None:
+    for item in topological(results, lambda item: () if item in inputs else item.args):
+        if item.op in PRIMITIVES and item.op not in _WRITABLE:
+            raise FormatError(f"ONNX cannot express {item.op}.")
+
+
+def spelt(item: Node) -> Node:
+    """The node itself if it can be written, or else one with its value that is nearer to that."""
+    if item.op in ("array", "constant", "convert") or item.op[0].isupper():
+        return item
+    args = [Symbol(arg) for arg in item.args]
+    if item.op == "where" and item.dtype is BOOL:  # onnxruntime has no Where for those
+        return ((args[0] & args[1]) | (~args[0] & args[2])).node
+    if item.op in _RENAMED or (item.op in _SINGLE_ONLY and item.dtype is FLOAT32):
+        return node(_RENAMED.get(item.op, item.op.capitalize()), item.args, item.dtype, ())
+    return _COMPOSED[item.op](*args, *([] if item.attr is None else [item.attr])).node
