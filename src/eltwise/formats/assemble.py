@@ -15,6 +15,10 @@ _MOST_LISTED = 10
 def component_of(model: Model, device: str | None) -> Layer | Network:
     flow = Dataflow(model)
     _refuse_foreign([step for step in model.steps if step.op is None])
+    if not model.is_wired:
+        raise FormatError(
+            "it does not say how its layers are connected. load_regions gives each on its own."
+        )
     if not model.steps:
         raise FormatError("it has no layers.")
     if model.is_layer:

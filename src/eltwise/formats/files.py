@@ -1,21 +1,23 @@
 """The ways in and out: `save`, `load`, `load_regions` and `survey`."""
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eltwise.errors import ArgumentTypeError
+from eltwise.errors import ArgumentTypeError, DeviceError
 from eltwise.formats import assemble, atomic
 from eltwise.formats.flatten import flattened
-from eltwise.formats.model import Model, Step
+from eltwise.formats.model import Model, Nested, Step
 from eltwise.formats.reading import within
 from eltwise.formats.regions import Dataflow
 from eltwise.formats.table import module_for
-from eltwise.layers import Layer, Network
+from eltwise.layers import Context, Layer, Network
 
 FilePath = str | os.PathLike[str]
+SAVED = "saved"  # the device that the file names, or else the CPU
 
 
 def save(
@@ -40,22 +42,24 @@ def save(
 
 
 def load(
-    path: FilePath, *, format: str | None = None, device: str | None = "cpu", **options: Any
+    path: FilePath, *, format: str | None = None, device: str | None = SAVED, **options: Any
 ) -> Layer | Network:
     """The layer or network in a file, not yet built. Nothing in a file is ever executed.
 
-    With `device=None` it has no context, and so can be added to a network.
+    It goes to the device that it was saved from, or the CPU if the file names none, unless `device`
+    says otherwise. With `device=None` it has no context, and so can be added to a network.
     """
     path = _as_path(path)
     found = _read(path, format, options)
+    device = _device(device, found, path)
     with within(path):
-        if isinstance(found, Model):
-            return assemble.component_of(found, device)
-        return found(device)
+        if isinstance(found, Nested):
+            return found.make(device)
+        return assemble.component_of(found, device)
 
 
 def load_regions(
-    path: FilePath, *, format: str | None = None, device: str | None = "cpu", **options: Any
+    path: FilePath, *, format: str | None = None, device: str | None = SAVED, **options: Any
 ) -> dict[str, Network]:
     """The connected element-wise parts of a model, each under the name of its first layer.
 
@@ -64,6 +68,7 @@ def load_regions(
     """
     path = _as_path(path)
     model = _read_model(path, format, options)
+    device = _device(device, model, path)
     with within(path):
         return assemble.networks_of(model, device)
 
@@ -105,9 +110,19 @@ def _as_path(path: object) -> Path:
     return Path(path)
 
 
-def _read(
-    path: Path, format: str | None, options: Mapping[str, Any]
-) -> Model | Callable[[str | None], Layer | Network]:
+def _device(wanted: str | None, found: Model | Nested, path: Path) -> str | None:
+    if wanted != SAVED:
+        return wanted
+    try:
+        return Context(found.device).device
+    except DeviceError as error:
+        raise DeviceError(
+            f"{path} was saved from {found.device!r}. To load it elsewhere, pass a device such as "
+            f"device='cpu'. ({error})"
+        ) from None
+
+
+def _read(path: Path, format: str | None, options: Mapping[str, Any]) -> Model | Nested:
     read = module_for(path, format).read
     _check_options(read, options, path)
     with within(path):
@@ -116,8 +131,10 @@ def _read(
 
 def _read_model(path: Path, format: str | None, options: Mapping[str, Any]) -> Model:
     found = _read(path, format, options)
+    if isinstance(found, Model):
+        return found
     with within(path):
-        return found if isinstance(found, Model) else flattened(found(None))
+        return dataclasses.replace(flattened(found.make(None)), device=found.device)
 
 
 def _check_options(function: Callable[..., Any], options: Mapping[str, Any], path: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from eltwise.formats import limits
 from eltwise.formats.model import Model, Names, Step
 from eltwise.layers import Component, Layer, Network, Source
+from eltwise.plan.layout import Layout
 
 
 def flattened(component: Component) -> Model:
@@ -34,6 +35,12 @@ def flattened(component: Component) -> Model:
     is_layer = isinstance(component, Layer)
     model = Model(component.name, component.inputs, outputs, steps, is_layer, component.metadata)
     return _with_file_names(model)
+
+
+def built_inputs(component: Component) -> list[Layout]:
+    """The shapes and types that it is built for, for formats that state them. Empty if unbuilt."""
+    build = component._build
+    return list(build.inputs.values()) if build else []
 
 
 def _step(layer: Layer, wanted: str, inputs: Sequence[str], names: Names) -> Step:

@@ -16,7 +16,11 @@ class Limit(NamedTuple):
 
 FILE_BYTES = Limit(2**31, "bytes")  # also protobuf's own limit
 TEXT_BYTES = Limit(2**25, "bytes of text")
-ENTRIES = Limit(50_000, "entries")  # of a ZIP archive
+JSON_ITEMS = Limit(2**22, "commas and brackets in its JSON")  # each costs memory when parsed
+DIRECTORY_BYTES = Limit(2**23, "bytes in its list of ZIP entries")
+EXPANSION = Limit(100, "times its packed size")  # for ZIP entries of over TEXT_BYTES
 STEPS = Limit(100_000, "layers")  # foreign ones included
-NODES = Limit(100_000, "operations in formulas")
+NODES = Limit(200_000, "operations in the formulas of its layers")
+STORED_NODES = Limit(500_000, "operations in its graphs")  # a formula has a graph for some types
+ARGUMENTS = Limit(256, "inputs and parameters in one layer")
 NESTING = Limit(32, "levels of nesting")

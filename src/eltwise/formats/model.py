@@ -1,9 +1,10 @@
 """A model as most formats see it: a flat list of steps that read and write named tensors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from eltwise.layers import Layer, Network
 from eltwise.op import Op
 
 
@@ -39,10 +40,19 @@ class Model:
     steps: Sequence[Step]
     is_layer: bool = False  # a lone operator, which is a `Layer` and not a `Network` of one
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    device: str = "cpu"  # where it goes unless the caller says otherwise
+    is_wired: bool = True  # False if the file lists its layers without connecting them
 
     @classmethod
     def of_layer(cls, step: Step) -> "Model":
         return cls(step.name, step.inputs, step.outputs, [step], is_layer=True)
+
+
+class Nested(NamedTuple):
+    """What a reader gives for networks within networks, which no flat `Model` can describe."""
+
+    make: Callable[[str | None], Layer | Network]  # on a device
+    device: str
 
 
 class Names:

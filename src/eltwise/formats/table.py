@@ -8,7 +8,7 @@ by working on it inside `reading.within(f"layer {name!r}")`.
 
 `write` gets the path only for its suffix. `flatten.flattened(component)` gives it a `Model`.
 Options are keyword-only parameters, which callers of `save` and `load` may pass. Where
-networks nest, `read` returns a function from a device to the component, in place of a `Model`.
+networks nest, `read` returns a `Nested` in place of a `Model`.
 """
 
 from pathlib import Path

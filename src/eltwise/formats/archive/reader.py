@@ -1,0 +1,170 @@
+"""An archive to a layer or a network."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from eltwise.arrays.ndarray import numpy_type
+from eltwise.errors import EltwiseError, FormatError
+from eltwise.formats import json_text, limits, zips
+from eltwise.formats.archive import formulas, schema
+from eltwise.formats.model import Nested
+from eltwise.formats.reading import within
+from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT, UINT
+from eltwise.layers import Layer, Network
+from eltwise.op import CATALOGUE, Op
+
+_TENSOR_TYPES = {
+    "F64": FLOAT64,
+    "F32": FLOAT32,
+    "F16": FLOAT16,
+    "BF16": BFLOAT16,
+    "BOOL": BOOL,
+    **{f"I{bits}": dtype for bits, dtype in INT.items()},
+    **{f"U{bits}": dtype for bits, dtype in UINT.items()},
+}
+_Entry = schema.Layer | schema.Network
+
+
+def read(path: Path) -> Nested:
+    with zips.opened(path) as entries:
+        manifest = manifest_in(entries.text(schema.MANIFEST))
+        has_tensors = schema.PARAMETERS in entries.names
+        tensors = _tensors(entries.data(schema.PARAMETERS)) if has_tensors else {}
+    return Nested(_Maker(manifest, tensors).make, manifest.device)
+
+
+def manifest_in(text: str) -> schema.Manifest:
+    """Parsed and within the limits, with formulas that are well formed."""
+    with within(schema.MANIFEST):
+        version = json_text.parsed(text, schema.Header).version
+        if version != schema.VERSION:
+            remedy = " Upgrade eltwise." if version > schema.VERSION else ""
+            raise FormatError(
+                f"its version is {version}, and this release reads {schema.VERSION}.{remedy}"
+            )
+        manifest = json_text.parsed(text, schema.Manifest)
+    _check_limits(manifest)
+    for formula in manifest.formulas:
+        with within(f"formula {formula.name!r}"):
+            formulas.check(formula)
+    return manifest
+
+
+def _check_limits(manifest: schema.Manifest) -> None:
+    sizes = [
+        [len(graph.operations) + 1 for graph in formula.graphs] for formula in manifest.formulas
+    ]
+    limits.STORED_NODES.check(sum(map(sum, sizes)))
+    # Each layer traces its formula afresh, so a formula counts as often as it is used.
+    costs = {
+        position: max(own, default=0) + len(manifest.formulas[position].variants) // 16
+        for position, own in enumerate(sizes)
+    }
+    entries = list(_walk(manifest.component, 0))
+    limits.STEPS.check(len(entries))
+    used = [entry.op for entry in entries if isinstance(entry, schema.Layer)]
+    limits.NODES.check(sum(costs.get(op, 0) for op in used if isinstance(op, int)))
+    for entry in entries:
+        if isinstance(entry, schema.Layer):
+            limits.ARGUMENTS.check(len(entry.inputs) + len(entry.parameters))
+    for formula in manifest.formulas:
+        limits.ARGUMENTS.check(max((len(item.types) for item in formula.variants), default=0))
+
+
+def _walk(entry: _Entry, depth: int) -> Iterator[_Entry]:
+    limits.NESTING.check(depth)
+    yield entry
+    if isinstance(entry, schema.Network):
+        for step in entry.steps:
+            yield from _walk(step.component, depth + 1)
+
+
+def _tensors(data: bytes) -> dict[str, Any]:
+    with within(schema.PARAMETERS):
+        limits.TEXT_BYTES.check(min(int.from_bytes(data[:8], "little"), len(data)))
+        try:
+            # Not safetensors.numpy, which lacks bfloat16.
+            found = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
+        except safetensors.SafetensorError as error:
+            raise FormatError(f"it is damaged ({error}).") from None
+        return {name: _array(name, **tensor) for name, tensor in found}
+
+
+def _array(name: str, dtype: str, shape: list[int], data: bytearray) -> Any:
+    if dtype not in _TENSOR_TYPES:
+        raise FormatError(f"{name!r} has the type {dtype}, which no kernel takes.")
+    if dtype == "BOOL" and data.translate(None, b"\0\1"):
+        raise FormatError(f"{name!r} holds booleans that are neither 0 nor 1.")
+    try:
+        return np.frombuffer(data, numpy_type(_TENSOR_TYPES[dtype])).reshape(shape)
+    except ValueError as error:
+        raise FormatError(f"{name!r} cannot be made an array ({error}).") from None
+
+
+class _Maker:
+    def __init__(self, manifest: schema.Manifest, tensors: Mapping[str, Any]) -> None:
+        self._root = manifest.component
+        self._formulas = manifest.formulas
+        self._tensors = tensors
+        self._ops: dict[tuple[int, tuple[str, ...]], Op] = {}
+
+    def make(self, device: str | None) -> Layer | Network:
+        component = self._component(self._root)
+        if device is not None:
+            component.set_context(device)  # last, so that a tied parameter moves once
+        return component
+
+    def _component(self, entry: _Entry) -> Layer | Network:
+        component: Layer | Network
+        with within(f"{type(entry).__name__.lower()} {entry.name[:100]!r}"):
+            if isinstance(entry, schema.Layer):
+                component = self._layer(entry)
+            else:
+                component = Network(entry.name, entry.inputs)
+                for step in entry.steps:
+                    component.add(self._component(step.component), *step.sources)
+                if tuple(entry.outputs) != component.outputs:  # else they go on following `add`
+                    component.outputs = entry.outputs
+                _ = component.result_count  # which checks them
+            component.metadata.update(schema.from_json(entry.metadata))
+        return component
+
+    def _layer(self, entry: schema.Layer) -> Layer:
+        op = self._op(entry)
+        for name in entry.settings:
+            if name not in op.formula.named or isinstance(entry.op, int):
+                raise FormatError(f"{op.__name__} has no setting {name!r}.")
+        for name in entry.parameters.values():
+            if name not in self._tensors:
+                raise FormatError(f"its parameter {name!r} is not in {schema.PARAMETERS}.")
+        parameters = {key: self._tensors[name] for key, name in entry.parameters.items()}
+        settings = schema.from_json(entry.settings, tuple)
+        try:
+            return Layer(
+                entry.name,
+                op,
+                parameters=parameters,
+                inputs=entry.inputs,
+                **settings,
+            )
+        except EltwiseError:
+            raise
+        except (TypeError, ValueError, ArithmeticError) as error:  # such as dim="last"
+            raise FormatError(f"{op.__name__} cannot take its settings ({error}).") from None
+
+    def _op(self, entry: schema.Layer) -> Op:
+        if isinstance(entry.op, str):
+            if entry.op not in CATALOGUE:
+                raise FormatError(f"{entry.op!r} is not a built-in op of this release.")
+            return CATALOGUE[entry.op]
+        if not 0 <= entry.op < len(self._formulas):
+            raise FormatError(f"it refers to formula {entry.op}, which the file does not have.")
+        key = (entry.op, (*entry.inputs, *entry.parameters))
+        if key not in self._ops:
+            formula = self._formulas[entry.op]
+            self._ops[key] = Op(formulas.SavedFormula(formula, key[1]), formula.name)
+        return self._ops[key]
