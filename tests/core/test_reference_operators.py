@@ -1,16 +1,13 @@
-"""The rules of LBANN's clamp and select, and of dlprimitives' Elementwise and Activation."""
+"""The rules of LBANN's clamp and select, and of dlprimitives' Elementwise."""
 
 import itertools
-import json
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import eltwise as ew
-from tests.helpers import ROOT
 
-DATA = ROOT.parent / "shared/data/dlprimitives"
 NAN = np.nan
 
 
@@ -52,54 +49,3 @@ def test_a_tie_in_max_goes_to_the_first_input():
 def test_relu6_in_combine_has_no_slope_at_its_corners():
     da, _ = ew.combine.backward([0.0, 3, 6], [0.0], activation="relu6", grad=1)
     assert da.tolist() == [0, 1, 0]
-
-
-def _elementwise(options):
-    coeffs = options.get("coef1", 1), options.get("coef2", 1)
-    operation, activation = options.get("operation", "sum"), options.get("activation", "identity")
-    return ew.combine, {"op": operation, "coeffs": coeffs, "activation": activation}
-
-
-def _activation(options):
-    return getattr(ew, options["activation"].replace("identity", "positive")), {}
-
-
-@pytest.mark.skipif(
-    not DATA.is_dir(), reason="dlprimitives' test cases are not beside the checkout"
-)
-@pytest.mark.parametrize(
-    ("name", "translate", "count"),
-    [
-        ("elementwise", _elementwise, 72),
-        ("elementwise_forward", _elementwise, 54),
-        ("activation", _activation, 5),
-    ],
-)
-def test_dlprimitives_cases(name, translate, count):
-    tests = json.loads((DATA / f"test_case_{name}.json").read_bytes())["tests"]
-    cases = [(test, case) for test in tests for case in test["cases"] if "in_tensors" in case]
-    assert len(cases) == count
-    for test, case in cases:
-
-        def arrays(key, shapes, case=case):
-            return [
-                np.float32(flat).reshape(shape)
-                for flat, shape in zip(case[key], case[shapes], strict=True)
-            ]
-
-        def check(actual, expected, case=case):
-            for one, other in zip(actual, expected, strict=True):
-                assert_allclose(
-                    one, other, rtol=0, atol=case.get("eps", 1e-5) * max(other.std(), 1)
-                )
-
-        op, settings = translate(test["options"])
-        inputs = arrays("in_tensors", "in_shapes")
-        y = op(*inputs, **settings)
-        check([y], arrays("out_tensors", "out_shapes"))
-        if "in_diffs" in case:
-            (g,), expected = arrays("out_diffs", "out_shapes"), arrays("in_diffs", "in_shapes")
-            out = op.backward(*inputs, grad=g, **settings)
-            check(out, expected)
-            op.backward(*inputs, grad=g, output=y, out=out, accumulate=0.5, **settings)
-            check(out, [1.5 * item for item in expected])

@@ -1,0 +1,51 @@
+"""For writers whose formats have a fixed list of operators: which of them is a step?"""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from eltwise.errors import FormatError
+from eltwise.formats.model import Step
+from eltwise.graph.dtypes import FLOAT32
+from eltwise.graph.node import View, array
+from eltwise.graph.symbol import Symbol
+from eltwise.graph.trace import trace
+from eltwise.locking import COMPILE_LOCK
+from eltwise.op import CATALOGUE, Op
+
+
+def built_in_name(step: Step) -> str:
+    """Empty for a user's formula, even one that is called like a built-in."""
+    return step.kind if CATALOGUE.get(step.kind) is step.op else ""
+
+
+def settings_of(step: Step) -> dict[str, Any]:
+    """With the defaults filled in."""
+    assert step.op is not None
+    parameters = step.op.formula.signature.parameters.values()
+    defaults = {item.name: item.default for item in parameters if item.default is not item.empty}
+    return defaults | dict(step.settings)
+
+
+def computes_the_same(step: Step, op: Op, settings: Mapping[str, Any]) -> bool:
+    """Whether the step has the op's very graph in float32, stated slopes included."""
+    own, names = step.op, step.arguments or ()
+    leaves = {array(View(slot), FLOAT32): name for slot, name in enumerate(names)}
+    if own is None or len(names) != len(set(op.formula.required) - set(settings)):
+        return False
+    if not set(names) <= set(own.formula.named):
+        return False
+    given = {name: Symbol(leaf) for leaf, name in leaves.items()}
+    with COMPILE_LOCK:
+        one = trace(step.kind, lambda: own.formula.inline((), given | dict(step.settings)), leaves)
+        other = trace(
+            step.kind, lambda: op.formula.inline([*map(Symbol, leaves)], settings), leaves
+        )
+    return one.outputs == other.outputs
+
+
+def as_float32(name: str, value: Any) -> float:
+    """A setting for a format that keeps it in a float32, and in JSON, which has no infinity."""
+    if not isinstance(value, Real) or not abs(float(value)) <= FLOAT32.max:
+        raise FormatError(f"`{name}` would be {value!r}, and must be a finite float32 number.")
+    return float(value)
