@@ -13,7 +13,7 @@ from eltwise.backends.gpu import cuda
 from eltwise.plan.layout import Layout
 
 
-class _CudaTensors(TorchRules, GpuPlace):
+class CudaTensors(TorchRules, GpuPlace):
     def __init__(self, index: int) -> None:
         super().__init__(cuda.device(index))
         self._index = index
@@ -32,7 +32,7 @@ class _CudaTensors(TorchRules, GpuPlace):
 
 @cache
 def cuda_tensors(index: int) -> Place:
-    return _CudaTensors(index)
+    return CudaTensors(index)
 
 
 def common_place(tensors: Sequence[torch.Tensor]) -> Place | None:

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
@@ -110,9 +111,12 @@ class _OpenCL(NumPyRules, GpuPlace):
         return array_in
 
 
-@lru_cache(maxsize=16)
+_places: WeakValueDictionary[Hashable, _OpenCL] = WeakValueDictionary()  # programs keep them alive
+
+
 def _place(context: Any, device: Any) -> Place:
-    return _OpenCL(context, device)
+    key = context.int_ptr, device.int_ptr
+    return _places.get(key) or _places.setdefault(key, _OpenCL(context, device))
 
 
 def place_of_array(array: Any) -> Place:

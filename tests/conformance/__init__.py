@@ -1,0 +1,1 @@
+"""The contract, on every backend. `backends.py` says how those are chosen."""

@@ -1,0 +1,3 @@
+from tests.conformance.backends import each_backend
+
+backend = each_backend()
