@@ -7,6 +7,8 @@ simulated ones are tried, and a missing one is skipped with the reason.
 import os
 import sys
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -18,6 +20,9 @@ from eltwise.errors import DeviceError
 
 LISTED = os.environ.get("ELTWISE_TEST_BACKENDS", "").replace(",", " ").split()
 NAMES = LISTED or ["numpy", "opencl", "opencl-as-gpu", "cupy", "torch-cuda"]
+
+# Without ml_dtypes, NumPy cannot hold bfloat16.
+NARROW = [np.float16, *([import_module("ml_dtypes").bfloat16] if find_spec("ml_dtypes") else [])]
 
 
 class Backend:
@@ -148,7 +153,7 @@ def backend_named(name):
         pytest.skip(f"{name}: {error}")
 
 
-def each_backend(*kinds):
-    """A fixture for the backends whose names hold one of these words; by default for all."""
-    names = [name for name in NAMES if not kinds or any(kind in name for kind in kinds)]
+def each_backend(*among):
+    """A fixture for those of the chosen backends that are among these, or for all of them."""
+    names = [name for name in NAMES if name in among or not among]
     return pytest.fixture(params=names)(lambda request: backend_named(request.param))

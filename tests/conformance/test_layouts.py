@@ -2,15 +2,15 @@
 
 import os
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import eltwise as ew
+from tests.conformance.backends import NARROW
 from tests.helpers import assert_same_bits, normal, snake
 
 SEEDS = range(int(os.environ.get("ELTWISE_TEST_SEEDS", "16")))
-TYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
+TYPES = [np.float32, np.float64, NARROW[0], NARROW[-1]]
 affine = ew.fuse(lambda x, scale, shift: x * scale + shift)
 
 
@@ -115,7 +115,7 @@ def test_a_packed_gradient_is_written_in_place(backend, rng):
     assert_same_bits(found, np.hstack([g * packed[:, 1710:], g * packed[:, :1710]]))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", NARROW)
 def test_narrow_sums_do_not_stall(backend, dtype):
     x, b = np.ones((4096, 1), dtype), np.ones(1, dtype)
     assert backend.run(ew.add.backward, x, b, grad=x)[1] == 4096
@@ -134,8 +134,14 @@ def test_bits_depend_on_neither_position_nor_alignment(backend, rng):
     values, alpha = normal(rng, 64, 1024), normal(rng, 64, 1)
     shifted = np.empty(values.size + 1, np.float32)[1:].reshape(values.shape)
     shifted[...] = values
-    expected = backend.run(snake, values, alpha), *backend.run(snake.backward, values, alpha, grad=values)
-    again = backend.run(snake, shifted, alpha), *backend.run(snake.backward, shifted, alpha, grad=shifted)
+    expected = (
+        backend.run(snake, values, alpha),
+        *backend.run(snake.backward, values, alpha, grad=values),
+    )
+    again = (
+        backend.run(snake, shifted, alpha),
+        *backend.run(snake.backward, shifted, alpha, grad=shifted),
+    )
     for a, b in zip(expected, again, strict=True):
         assert_same_bits(a, b)
     assert_same_bits(backend.run(snake, values[:, :1021].copy(), alpha), expected[0][:, :1021])

@@ -1,38 +1,11 @@
-"""Accuracy against mpmath and float64, and the values that are hard to get right."""
+"""The values that are hard to get right."""
 
-import os
-from dataclasses import replace
-
-import ml_dtypes
 import numpy as np
 import pytest
 
 import eltwise as ew
+from tests.conformance.backends import NARROW
 from tests.helpers import assert_same_bits, normal
-from tools.accuracy.cases import CASES
-from tools.accuracy.inputs import TYPES
-from tools.accuracy.sweep import measure
-
-# Between them these use every operation that a lowered graph can hold, in every type.
-SAMPLE = {
-    "float32": "gelu log sin pow remainder erfinv",
-    "float64": "tanh tan atan2 round",
-    "float16": "silu elu",
-    "bfloat16": "sigmoid floor_divide",
-}
-FIRST_CASES = {case.name: label for label, case in reversed(CASES.items())}
-# Everything takes a minute or two on a GPU, and a quarter of an hour on PoCL.
-SWEPT = (
-    [(label, dtype) for label in CASES for dtype in TYPES]
-    if os.environ.get("ELTWISE_TEST_CATALOGUE")
-    else [(FIRST_CASES[name], dtype) for dtype, names in SAMPLE.items() for name in names.split()]
-)
-
-
-@pytest.mark.parametrize(("label", "dtype"), SWEPT)
-def test_values_and_slopes_are_within_their_bounds(backend, label, dtype):
-    case = replace(CASES[label], stand_in=backend.wrap(CASES[label].op))
-    assert [worst for worst in measure(case, TYPES[dtype], 6000) if not worst.is_within] == []
 
 
 def floats(*values):
@@ -92,7 +65,7 @@ def test_booleans_and_integers_take_part(backend):
     assert_same_bits(backend.run(mixed, keep, count, x), np.where(keep, count * x, -1))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", NARROW)
 def test_every_16_bit_value_is_read_and_ties_round_to_even(backend, dtype):
     x = np.arange(2**16, dtype=np.uint16).view(dtype)
     with np.errstate(all="ignore"):

@@ -22,7 +22,12 @@ from eltwise.plan.layout import Layout, dense
 def signature(array: Any) -> Hashable:
     """All that a plan depends on."""
     queue = array.queue
-    return array.shape, array.strides, array.dtype, array.context, queue and queue.device
+    where = array.context, queue and queue.device
+    return array.shape, array.strides, array.dtype, where, _is_writeable(array)
+
+
+def _is_writeable(array: Any) -> bool:
+    return not getattr(array.base_data, "flags", 0) & cl.mem_flags.READ_ONLY
 
 
 class _OpenCL(NumPyRules, GpuPlace):
@@ -39,10 +44,7 @@ class _OpenCL(NumPyRules, GpuPlace):
         return isinstance(value, DeviceArray)
 
     def is_writeable(self, array: Any) -> bool:
-        buffer = array.base_data
-        return not (
-            isinstance(buffer, cl.MemoryObjectHolder) and buffer.flags & cl.mem_flags.READ_ONLY
-        )
+        return _is_writeable(array)
 
     def address(self, array: Any) -> int:
         return array.offset + getattr(array.base_data, "svm_ptr", 0)  # type: ignore[no-any-return]

@@ -49,7 +49,7 @@ def place_of(array: object) -> Place:
 def check_one_device(values: Iterable[tuple[str, object]]) -> None:
     """Refuses named values among which arrays lie on different devices."""
     places = ((name, _place_or_none(value)) for name, value in values)
-    devices = {place.device: name for name, place in reversed(list(places)) if place}
+    devices = {place.device: name for name, place in places if place}
     if len(devices) > 1:
         listed = " and ".join(f"`{name}` is on {device}" for device, name in devices.items())
         raise ArgumentError(f"{listed}. Move them to one device.")

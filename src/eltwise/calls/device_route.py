@@ -9,7 +9,7 @@ from eltwise.arrays.library import Place
 from eltwise.arrays.ndarray import as_plain
 from eltwise.arrays.places import check_one_device, place_of
 from eltwise.calls.call import Request
-from eltwise.calls.dispatch import Args, Dispatcher, Kwargs, is_same_call
+from eltwise.calls.dispatch import Args, Dispatcher, Kwargs
 from eltwise.errors import ArgumentError, ArgumentTypeError
 
 
@@ -25,16 +25,14 @@ class DeviceRoute:
         return dispatcher.request(place, *plain)[0]
 
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
-        operands: list[Any] = []
-        own_key = self._key((*args, *kwargs.values()), operands), *kwargs
-        found: Any = dispatcher.known(own_key)
-        if found is not None:
-            return found(*operands)
         with dispatcher.formula.naming_errors():
             place, plain = self._settle(dispatcher, args, kwargs)
-        if not is_same_call(plain, (args, kwargs)):
-            return self.call(dispatcher, None, *plain)
-        return dispatcher.run(place, own_key, args, kwargs)
+        dispatcher.make_key = self._make_key
+        return dispatcher.run(place, self._make_key(*plain)[0], *plain)
+
+    def _make_key(self, args: Args, kwargs: Kwargs) -> tuple[Hashable, list[Any]]:
+        operands: list[Any] = []
+        return (self._key((*args, *kwargs.values()), operands), *kwargs), operands
 
     def _key(self, values: Args, operands: list[Any], depth: int = 0) -> tuple[Hashable, ...]:
         """As the native entry's: arrays by their signatures, and other objects by identity."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 from eltwise import registry
@@ -76,6 +76,8 @@ class Dispatcher:
         self._default_route = default_route
         self._only_route = only_route
         self._names = [*direction.leading, *formula.positional]
+        parameters = formula.signature.parameters.values()
+        self._sequences = {*_SEQUENCES, *(p.name for p in parameters if type(p.default) is tuple)}
         self._statics = [
             (name, self._names.index(name) if name in self._names else sys.maxsize)
             for name in formula.static
@@ -83,7 +85,8 @@ class Dispatcher:
         self._table: dict[Any, Executable | Callable[..., Any]] = {}
         self._key_objects: dict[Hashable, object] = {}
         formula.derived += [self._table, self._key_objects]
-        self.known = self._table.get
+        # Set by a route whose arrays the native entry cannot read. It gives the operands too.
+        self.make_key: Callable[[Args, Kwargs], tuple[Hashable, list[Any]]] | None = None
         self.native: entry.Dispatch = self._load_native
         self.call: entry.Dispatch = self._with_statics if self._statics else self.native
 
@@ -118,6 +121,10 @@ class Dispatcher:
         if is_tracing():
             return self._inline(args, kwargs)
         self.formula.refresh()
+        if self.make_key is not None:
+            own_key, operands = self.make_key(args, kwargs)
+            if callable(found := self._table.get(own_key)):
+                return found(*operands)
         return self._route(args, kwargs).call(self, key, args, kwargs)
 
     def describe(self, args: Args, kwargs: Kwargs) -> Request:
@@ -153,21 +160,19 @@ class Dispatcher:
         self, function: Callable[[str, Any], Any], args: Args, kwargs: Kwargs
     ) -> tuple[Args, Kwargs]:
         """The same through tuples, skipping static arguments. Lists of settings become tuples."""
-        parameters = self.formula.signature.parameters
+        return self.each_argument(partial(self._visit, function), args, kwargs)
 
-        def visit(name: str, value: Any, depth: int = 0) -> Any:
-            if name in self.formula.static:
-                return value
-            if depth > _MAX_NESTING:
-                raise ArgumentError(f"`{name}` nests tuples over {_MAX_NESTING} deep. Flatten it.")
-            holds_tuple = name in parameters and type(parameters[name].default) is tuple
-            if type(value) is tuple or (
-                type(value) is list and (holds_tuple or name in _SEQUENCES)
-            ):
-                return tuple([visit(name, item, depth + 1) for item in value])
-            return function(name, value)
-
-        return self.each_argument(visit, args, kwargs)
+    # Not a closure: one that calls itself is a cycle, and would keep the arrays alive.
+    def _visit(
+        self, function: Callable[[str, Any], Any], name: str, value: Any, depth: int = 0
+    ) -> Any:
+        if name in self.formula.static:
+            return value
+        if depth > _MAX_NESTING:
+            raise ArgumentError(f"`{name}` nests tuples over {_MAX_NESTING} deep. Flatten it.")
+        if type(value) is tuple or (type(value) is list and name in self._sequences):
+            return tuple([self._visit(function, name, item, depth + 1) for item in value])
+        return function(name, value)
 
     def named_leaves(self, args: Args, kwargs: Kwargs) -> list[tuple[str, Any]]:
         found: list[tuple[str, Any]] = []
@@ -214,7 +219,7 @@ class Dispatcher:
         """
         with self.formula.naming_errors():
             request, operands = self.request(library, args, kwargs)
-            found = self.known(key)
+            found = self._table.get(key)
             if found is None:
                 with COMPILE_LOCK:
                     found = (prepare or self.compile)(request, operands)

@@ -132,11 +132,15 @@ def cuLaunchKernel(function, groups, *rest):
     def run():
         # Only the allocations that the arguments point into, so as not to stray into a neighbour.
         starts = [int.from_bytes(item, "little") for item in arguments[:-1]]
-        own = [pair for pair in list(regions.items()) if any(pair[0] <= n < pair[1] for n in starts)]
+        own = [
+            pair for pair in list(regions.items()) if any(pair[0] <= n < pair[1] for n in starts)
+        ]
         bounds = (c_uint64 * (2 * len(own)))(*itertools.chain(*own))
         given = (c_char_p * len(arguments))(*arguments)
         with _lock:
-            fault = library.launch(given, c_uint64(groups), c_uint64(256), bounds, c_uint64(len(own)))
+            fault = library.launch(
+                given, c_uint64(groups), c_uint64(256), bounds, c_uint64(len(own))
+            )
         return fault and _ILLEGAL_ADDRESS
 
     streams.append(stream or 0)

@@ -83,7 +83,11 @@ def _access(name, options, kind, place, registers):
         for n, item in enumerate(items)
     ]
     address = f"{_word(base)} + {offset or 0}"
-    start = f"u64 at = (u64)shared + (u32)({address});" if "shared" in options else f"u64 at = {address};"
+    start = (
+        f"u64 at = (u64)shared + (u32)({address});"
+        if "shared" in options
+        else f"u64 at = {address};"
+    )
     return f"{{ {start} if ({checks}) fault = at | 1; else {{ {' '.join(moves)} }} }}"
 
 
@@ -128,7 +132,9 @@ def _value(name, options, kind, operands):
         case "cvt":
             return f"({options[-1]}){_ROUNDINGS.get(options[0], '')}({a})", options[-1]
         case "neg" | "not" | "rcp":
-            return {"neg": "-", "rcp": "1 / ", "not": "!" if kind == "pred" else "~"}[name] + a, kind
+            return {"neg": "-", "rcp": "1 / ", "not": "!" if kind == "pred" else "~"}[
+                name
+            ] + a, kind
         case "abs" | "sqrt":
             return f"{'fabs' if name == 'abs' else name}{single}({a})", kind
         case "fma":
@@ -166,7 +172,9 @@ def _instruction(text, number):
 
 def _body(text):
     """A function's registers, and its statements."""
-    text = re.sub(r"\{\s*\.reg \.b16 (\w+);([^;]*);\s*\}", lambda m: m[2].replace(m[1], "%spare") + ";", text)
+    text = re.sub(
+        r"\{\s*\.reg \.b16 (\w+);([^;]*);\s*\}", lambda m: m[2].replace(m[1], "%spare") + ";", text
+    )
     lines, shared_bytes = [], 0
     for number, item in enumerate(re.findall(r"[{}]|[\w$]+:|[^\s{}][^;]*;", text)):
         if item in "{}" or item.endswith(":"):
@@ -206,7 +214,9 @@ def translate(ptx):
         parts.append(f"typedef {registers} Thread; static int eltwise(Thread *t) {{")
         parts.append(f"if (t->resume) goto *t->resume;\n{statements}")
         parts.append("done: t->resume = &&done; return 0; }")
-        parts.append(_LAUNCH % " ".join(f"memcpy({a}, arguments[{k}], {n});" for k, (a, n) in pairs))
+        parts.append(
+            _LAUNCH % " ".join(f"memcpy({a}, arguments[{k}], {n});" for k, (a, n) in pairs)
+        )
         parts.append(f"u64 sizes[] = {{{', '.join(map(str, sizes))}, 0}};")
     return "\n".join(parts)
 

@@ -20,10 +20,12 @@ class Spot(NamedTuple):
 
 def helpers(spec: KernelSpec) -> str:
     bits = spec.index_bits
+    # A GPU needs constant indices to keep lanes in registers, and a CPU a loop to vectorise.
+    hint = f"clang loop vectorize_width({spec.lanes})" if spec.target.is_cpu else "unroll"
     return f"""\
 typedef u{bits} Index; typedef i{bits} Offset;
 #define LANES {spec.lanes}
-#define EACH_LANE _Pragma("unroll") for (Index l = 0; l < LANES; l++)
+#define EACH_LANE _Pragma("{hint}") for (Index l = 0; l < LANES; l++)
 INLINE Index quotient(Index n, Index magic, Index shift) {{
   return (high_product{bits}(n, magic) + n) >> shift;
 }}"""

@@ -86,7 +86,8 @@ class OpenCLDevice:
             with lock:  # arguments are the kernel's state
                 for index, array in enumerate(arrays):
                     kernel.set_arg(index, array.base_data)
-                kernel.set_arg(len(arrays), pack(*origins) + numbers + work.geometry)
+                # `set_arg` would first try the bytes as every kind of buffer, for 20 µs.
+                kernel._set_arg_buf(len(arrays), pack(*origins) + numbers + work.geometry)
                 event = cl.enqueue_nd_range_kernel(queue, kernel, *sizes, wait_for=waits)
             for array in users:
                 array.add_event(event)

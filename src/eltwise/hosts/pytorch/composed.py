@@ -1,7 +1,7 @@
 """Calls made of differentiable steps: views and sums by PyTorch, the rest by a flat graph."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -48,18 +48,20 @@ def backward(formula: Formula, request: Request, operands: Sequence[Any]) -> Any
         )
 
     def deliver(wanted: Any, slot: Any, keep: Any) -> Any:
-        if type(wanted) is tuple:
-            keeps = keep if type(keep) is tuple else (keep,) * len(wanted)
-            return tuple(map(deliver, wanted, slot, keeps))
-        if wanted is None:
-            return None
         total, out = totals[wanted.slot], call.operands[slot]
         if keep is not None and out.position is not None and _given(keep, operands) != 0:
             total = total + _given(keep, operands) * _given(out, operands)
         total = total.to(TORCH_TYPES[call.layouts[slot].dtype])
         return _deliver(call, slot, operands, total.contiguous() if 0 in total.stride() else total)
 
-    return deliver(tuple(gradients.wanted), call.result, request.options["accumulate"])
+    return _each(deliver, tuple(gradients.wanted), call.result, request.options["accumulate"])
+
+
+def _each(deliver: Callable[..., Any], wanted: Any, slot: Any, keep: Any) -> Any:
+    if type(wanted) is not tuple:
+        return wanted and deliver(wanted, slot, keep)
+    keeps = keep if type(keep) is tuple else (keep,) * len(wanted)
+    return tuple(map(partial(_each, deliver), wanted, slot, keeps))
 
 
 def _given(operand: Operand, operands: Sequence[Any]) -> Any:

@@ -1,7 +1,7 @@
 """Estimates what fusing a region gains: in time, and in bytes saved for backward.
 
 The estimates only have to rank alternatives, so the constants are rough, and the same everywhere:
-a model compiles to the same regions on every machine.
+a model compiles to the same regions on every machine with its kind of device.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,13 +15,26 @@ from eltwise.hosts.pytorch.backend.recipe import Forecast
 from eltwise.hosts.pytorch.backend.region import Region
 from eltwise.hosts.pytorch.backend.survey import Contents
 
-# Times are in microseconds.
-_BYTES_PER_MICROSECOND = 40_000
-_EAGER_CALL, _EAGER_BACKWARD_CALL = 2.5, 4.5
-_FUSED_CALL, _FUSED_BACKWARD_CALL = 3.0, 12.0
-_EAGER_FUNCTION, _FUSED_FUNCTION = 2e-4, 0.7e-4  # for each element of an exp, a sin, ...
+
+class _Costs(NamedTuple):
+    """In microseconds."""
+
+    byte: float
+    eager_call: float
+    eager_backward_call: float
+    fused_call: float
+    fused_backward_call: float
+    eager_function: float  # for each element of an exp, a sin, ...
+    fused_function: float
+
+
+# On a GPU arithmetic hides behind memory, so only passes and launches count.
+_COSTS = {
+    "cpu": _Costs(1 / 40_000, 2.5, 4.5, 3.0, 12.0, 2e-4, 0.7e-4),
+    "cuda": _Costs(1 / 1_000_000, 6.0, 9.0, 12.0, 25.0, 0, 0),
+}
 _MARGIN = 1.15
-_WORTH_OF_A_SAVED_BYTE = 2 / _BYTES_PER_MICROSECOND
+_WORTH_OF_A_SAVED_BYTE = 2  # bytes moved
 
 _CHEAP_PRIMITIVES = {
     *("array", "convert", "as_number", "cast"),
@@ -43,10 +56,7 @@ class Profit(NamedTuple):
     eager_time: float
     fused_time: float
     bytes_freed: int
-
-    @property
-    def score(self) -> float:
-        return self.eager_time - self.fused_time + self.bytes_freed * _WORTH_OF_A_SAVED_BYTE
+    score: float
 
     def objection(self) -> str | None:
         if self.bytes_freed < 0:
@@ -58,7 +68,9 @@ class Profit(NamedTuple):
 
 def profit_of(region: Region, alone: Mapping[Node, Region]) -> Profit:
     eager_time = sum(_eager_time(alone[node]) for node in region.members if node in alone)
-    return Profit(eager_time, _fused_time(region), _bytes_freed(region))
+    fused_time, freed = _fused_time(region), _bytes_freed(region)
+    score = eager_time - fused_time + freed * _WORTH_OF_A_SAVED_BYTE * _costs(region).byte
+    return Profit(eager_time, fused_time, freed, score)
 
 
 def is_worth_repeating(producer: Region, root: Region) -> bool:
@@ -70,6 +82,10 @@ def is_worth_repeating(producer: Region, root: Region) -> bool:
     moving = [pair for pair in enumerate(result.broadcast_strides(rank)) if pair[1]]
     innermost, _ = min(moving, key=lambda pair: pair[1], default=(0, 0))
     return not moving or not own.broadcast_strides(rank)[innermost]
+
+
+def _costs(region: Region) -> _Costs:
+    return _COSTS[region.survey.modes[region.root].device.type]
 
 
 def _forecast(region: Region) -> Forecast:
@@ -85,38 +101,39 @@ def _functions(region: Region) -> int:
 
 def _traffic(region: Region, nodes: Iterable[Node]) -> float:
     specs = region.survey.specs
-    return sum(spec.layout.nbytes for n in nodes for spec in specs[n]) / _BYTES_PER_MICROSECOND
+    return sum(spec.layout.nbytes for n in nodes for spec in specs[n]) * _costs(region).byte
 
 
 def _fused_time(region: Region) -> float:
-    forecast, arithmetic = _forecast(region), _functions(region) * _FUSED_FUNCTION
-    forward = _FUSED_CALL + arithmetic + _traffic(region, region.inputs + region.outputs)
+    costs = _costs(region)
+    forecast, arithmetic = _forecast(region), _functions(region) * costs.fused_function
+    forward = costs.fused_call + arithmetic + _traffic(region, region.inputs + region.outputs)
     if not region.wanted:
         return forward
     saved = [region.inputs[index] for index in forecast.saved_inputs]
     moved = region.outputs + region.wanted + (region.outputs if forecast.saves_results else saved)
-    return forward + _FUSED_BACKWARD_CALL + arithmetic + _traffic(region, moved)
+    return forward + costs.fused_backward_call + arithmetic + _traffic(region, moved)
 
 
 def _eager_time(alone: Region) -> float:
-    node = alone.root
+    node, costs = alone.root, _costs(alone)
     if called_op(node):
         return _fused_time(alone)
     if cut_of(node):  # backward fills or concatenates a gradient for the whole
-        return _EAGER_CALL + (
-            _EAGER_BACKWARD_CALL + 2 * _traffic(alone, alone.inputs) if alone.wanted else 0
+        return costs.eager_call + (
+            costs.eager_backward_call + 2 * _traffic(alone, alone.inputs) if alone.wanted else 0
         )
     if alone.survey.is_alias(node):
         return 0
-    result, arithmetic = _traffic(alone, [node]), _functions(alone) * _EAGER_FUNCTION
-    forward = _EAGER_CALL + arithmetic + result + _traffic(alone, alone.inputs)
+    result, arithmetic = _traffic(alone, [node]), _functions(alone) * costs.eager_function
+    forward = costs.eager_call + arithmetic + result + _traffic(alone, alone.inputs)
     if not alone.wanted:
         return forward
     usual = 3 if alone.saved(_forecast(alone)) else 2
     arrays = _EAGER_BACKWARD_ARRAYS.get(name_of(node).rstrip("_"), usual)
     summed = sum(_traffic(alone, [item]) < result for item in alone.wanted)
     backward = arithmetic + (arrays * len(alone.wanted) + summed) * result
-    return forward + _EAGER_BACKWARD_CALL + backward
+    return forward + costs.eager_backward_call + backward
 
 
 def _bytes_freed(region: Region) -> int:
