@@ -129,9 +129,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--elements", type=int, default=LARGE)
     options = parser.parse_args(arguments)
     rng, records = np.random.default_rng(options.seed), []
-    print(
-        "| Cell | Ours | On CuPy | Of the copy rate | Over eager | Over torch.compile | Missed |"
-    )
+    print("| Cell | Ours | On CuPy | Of the copy rate | Over eager | Over torch.compile | Missed |")
     print("| --- " * 7 + "|")
     for name in options.work or WORK:
         # Models' rows hold whole vectors, and float32 takes an odd one too.

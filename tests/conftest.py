@@ -13,6 +13,12 @@ def _private_kernel_cache(tmp_path_factory):
     os.environ["ELTWISE_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
 
 
+def pytest_terminal_summary(terminalreporter):
+    reasons = {report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])}
+    for reason in sorted(reasons):
+        terminalreporter.line(reason)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -150,7 +150,7 @@ def backend_named(name):
     except (ew.EltwiseError, ImportError) as error:
         if name in LISTED:
             raise
-        pytest.skip(f"{name}: {error}")
+        pytest.skip(f"backend {name}: {error}")
 
 
 def each_backend(*among):

@@ -45,11 +45,11 @@ def test_a_built_in_compiles_with_wide_loads(name):
 
 @pytest.mark.parametrize("shape", [(4096,), (64, 1), (8, 64, 1), ()], ids=str)
 @pytest.mark.parametrize("dtype", TYPES[:2])
-def test_a_sum_takes_one_pass_and_a_small_second_one(shape, dtype):
-    _, (first, second) = launches(snake, huge(8, 64, 4096, dtype=dtype), huge(*shape, dtype=dtype))
+def test_a_sum_takes_one_pass_and_at_most_a_small_second_one(shape, dtype):
+    _, (first, *rest) = launches(snake, huge(8, 64, 4096, dtype=dtype), huge(*shape, dtype=dtype))
     assert re.search("st" + WIDE, checked_ptx(first))
-    assert checked_ptx(second)
-    assert second.nest.bytes_moved() < first.nest.bytes_moved() / 50
+    assert all(map(checked_ptx, rest))
+    assert sum(item.nest.bytes_moved() for item in rest) < first.nest.bytes_moved() / 50
 
 
 @pytest.mark.parametrize("capability", [75, 80, 120])

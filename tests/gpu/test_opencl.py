@@ -57,7 +57,8 @@ def test_shared_virtual_memory(queue):
 
     values = np.arange(100, dtype=np.float32)
     x = to_device(queue, values, SVMAllocator(queue.context, queue=queue))
-    assert_same_bits(ew.negative(x[:-1], out=x[1:]).get(), -values[:-1])
+    ew.negative(x[:-1], out=x[1:])
+    assert_same_bits(x.get()[1:], -values[:-1])
 
 
 def test_mixing_devices_or_contexts_names_both(queue):

@@ -132,7 +132,7 @@ class TorchRules:
         return tensor.to(self.device)
 
     def download(self, array: torch.Tensor) -> Array:
-        raw = _bytes_of(materialized(array.detach()).cpu()).numpy()
+        raw = _bytes_of(materialized(array.detach()).to("cpu", copy=True)).numpy()
         return raw.view(numpy_type(self.layout(array, "array").dtype)).reshape(array.shape)
 
     def block(self, nbytes: int) -> Block:

@@ -7,12 +7,14 @@ as it must be for transforms to nest.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from eltwise.arrays.cuda_tensor import common_place
 from eltwise.arrays.tensor import (
     OWN_TYPES,
     PLAIN_TYPES,
@@ -23,7 +25,9 @@ from eltwise.arrays.tensor import (
     is_intercepted,
     materialized,
 )
+from eltwise.calls.dispatch import Dispatcher
 from eltwise.graph.dtypes import DType
+from eltwise.hosts.flat import KernelRoute
 from eltwise.hosts.pytorch import flat
 from eltwise.hosts.pytorch.flat import Flat
 from eltwise.hosts.pytorch.replay import replay
@@ -54,8 +58,14 @@ def _is_functionalizing() -> bool:
 
 def _run_kernels(graph: Flat, inputs: Sequence[Any]) -> Tensors:
     real = tuple(materialized(item) if TORCH.is_array(item) else item for item in inputs)
-    outputs: Tensors = graph.kernels.call(real, {})
+    place: Any = common_place(list(filter(TORCH.is_array, real)))
+    outputs: Tensors = _kernels(graph, place).call(real, {})
     return outputs
+
+
+@lru_cache(maxsize=1024)
+def _kernels(graph: Flat, place: Any) -> Dispatcher:
+    return graph.dispatcher(KernelRoute(place))
 
 
 def _types(tensors: Sequence[Any]) -> tuple[DType | None, ...]:
