@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Self
 
-from numpy import ndarray
-
 from eltwise.arrays.ndarray import Array
 from eltwise.arrays.places import Place, place_of
 from eltwise.calls.explain import explain
@@ -17,7 +15,7 @@ from eltwise.layers.build import Build, Built, examine
 from eltwise.layers.context import Context
 from eltwise.layers.errors import AlreadyBuiltError, ContextError, ModeError, NotBuiltError
 from eltwise.layers.examples import examples_for, rehearse
-from eltwise.layers.kinds import signature
+from eltwise.layers.kinds import signatures
 from eltwise.layers.memory import SMALLEST_RESERVED, MemoryStats
 from eltwise.layers.names import checked_name
 from eltwise.layers.parameters import Gradients, Parameter, Parameters
@@ -285,13 +283,7 @@ class Component:
         arrays = inputs
         for parameter in self._parameters.values():
             arrays += (parameter.array,)
-        key: tuple[object, ...] = () if out is None else ("out", signature(out))
-        for item in arrays:  # with NumPy's case written out, since each call costs a tenth more
-            key += (
-                (item.shape, item.strides, item.dtype)
-                if type(item) is ndarray
-                else (signature(item),)
-            )
+        key = signatures(arrays) if out is None else ("out", signatures((out, *arrays)))
         run = self._build.plans.get(key) if self._build else None
         if run is None and may_build:
             self._build_as_needed(inputs)  # which may move the parameters
@@ -319,13 +311,15 @@ class Component:
         """
         build = self._require_build("backward")
         names = None if wrt is None else tuple(map(str, as_tuple(wrt)))
-        arrays = [parameter.array for parameter in self._parameters.values()]
-        key = (names, signature((inputs, arrays, grad, output, out)))
+        arguments = (grad, output, out, *inputs)
+        for parameter in self._parameters.values():
+            arguments += (parameter.array,)
+        key = (names, signatures(arguments))
         run = build.plans.get(key)
         if run is None:
             if not build.for_training:
                 raise self._for_inference("backward")
-            run = BackwardPass(build, inputs, names, grad, output, out)
+            run = BackwardPass(build, inputs, names, grad, output, out).run
             build.remember(key, run)
         return run(inputs, grad, output, out, accumulate)
 

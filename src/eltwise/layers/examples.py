@@ -57,14 +57,13 @@ def rehearse(build: Build, inputs: Sequence[Any]) -> None:
     """Run the passes, which compiles them and makes the system back every buffer with memory."""
     parameters = list(build.parameters.values())
     arrays = (*inputs, *(item.array for item in parameters))
-    with unrecorded(arrays):
-        forward = plan_forward_pass(build, inputs, None)
-        results = [forward(*arrays) for _ in range(COPIES)]
+    forward = plan_forward_pass(build, inputs, None)
+    results = [unrecorded(forward, *arrays) for _ in range(COPIES)]
     if not build.for_training:
         return
     states = [vars(item).copy() for item in parameters]
     try:
-        backward = BackwardPass(build, inputs, None, results[0], None, None)
+        backward = BackwardPass(build, inputs, None, results[0], None, None).run
         _ = [backward(inputs, results[0], None, None, None) for _ in range(COPIES)]
     finally:  # these gradients mean nothing
         for parameter, state in zip(parameters, states, strict=True):

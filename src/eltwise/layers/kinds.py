@@ -1,11 +1,10 @@
 """The kinds of array that layers take, and what differs between them."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import generic, ndarray
 
 from eltwise.arrays.ndarray import NUMPY
 from eltwise.arrays.places import Place, place_of
@@ -14,7 +13,7 @@ from eltwise.errors import ArgumentTypeError
 
 def located(value: Any, name: str) -> Place:
     try:
-        return NUMPY if isinstance(value, np.generic) else place_of(value)
+        return NUMPY if isinstance(value, generic) else place_of(value)
     except ArgumentTypeError:
         where = f" on {value.device}" if is_tensor(value) else ""
         raise ArgumentTypeError(
@@ -23,14 +22,22 @@ def located(value: Any, name: str) -> Place:
         ) from None
 
 
-def signature(value: Any) -> object:
+def signatures(values: Sequence[Any]) -> tuple[object, ...]:
     """Equal for arguments that one plan serves. It never fails: planning refuses bad ones."""
+    key: tuple[object, ...] = ()
+    for value in values:  # the commonest cases are written out, since this runs on every call
+        if type(value) is ndarray:
+            key += (value.shape, value.strides, value.dtype)
+        else:
+            key += (None if value is None else _signature(value),)
+    return key
+
+
+def _signature(value: Any) -> object:
     kind = type(value)
-    if kind is np.ndarray:
-        return value.shape, value.strides, value.dtype
     if kind is tuple or kind is list:
-        return tuple(map(signature, value))
-    if value is None or kind is float:
+        return kind, signatures(value)
+    if kind is float:
         return kind
     try:
         if is_tensor(value):
@@ -65,15 +72,25 @@ def is_watched(arrays: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(getattr(item, "requires_grad", 0) for item in arrays)
 
 
-def unrecorded(arrays: Sequence[Any]) -> AbstractContextManager[Any]:
-    """Keeps autograd from recording calls on these arrays."""
-    is_recorded = any(getattr(item, "requires_grad", False) for item in arrays)
-    return sys.modules["torch"].no_grad() if is_recorded else nullcontext()
+def unrecorded(function: Callable[..., Any], *args: Any) -> Any:
+    """Call it out of autograd's sight. `torch.no_grad` would cost more than a small pass."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return function(*args)
+    try:
+        torch._C._set_grad_enabled(False)
+        return function(*args)
+    finally:
+        torch._C._set_grad_enabled(True)
 
 
 def moved(array: Any, place: Place) -> Any:
-    """The array if it is in this place, and otherwise one with its values that is."""
+    """The array if it is in this place, or else its values there: shared, where they can be."""
     own = place_of(array)
     if own == place:
         return array
-    return own.download(array) if place is NUMPY else place.upload(own.download(array))
+    if place is NUMPY:
+        return own.download(array)
+    if own is NUMPY and place.device == "cpu" and array.flags.carray and array.dtype.isbuiltin == 1:
+        return sys.modules["torch"].from_numpy(array)
+    return place.upload(own.download(array))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
+from eltwise.arrays.ndarray import NUMPY
 from eltwise.arrays.places import place_of
-from eltwise.calls.formula import leaves_of
 from eltwise.calls.gradients import Needs, gradients_of
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.layers.build import Build, located_on
@@ -26,7 +26,13 @@ def plan_forward_pass(build: Build, inputs: Sequence[Any], out: Any) -> Callable
     place, formula, generation = build.place, op.formula, op.formula.generation
 
     def on_moved(*arrays: Any, out: Any = None) -> Any:
-        return op(*arrays[:count], *[moved(item, place) for item in arrays[count:]], out=out)
+        # Autograd gets copies, since it would not notice a change that is made through NumPy.
+        is_kept = place is not NUMPY and is_watched(arrays)
+        own = [
+            place.upload(item) if is_kept and NUMPY.is_array(item) else moved(item, place)
+            for item in arrays[count:]
+        ]
+        return op(*arrays[:count], *own, out=out)
 
     parameters = [item.array for item in build.parameters.values()]
     run = op.__call__ if all(place_of(item) == place for item in parameters) else on_moved
@@ -100,9 +106,9 @@ class BackwardPass:
             for position, parameter in enumerate(map(build.parameters.get, names))
             if parameter and parameter.layout.dtype.is_float
         ]
-        for name, parameter in build.parameters.items():
-            if place_of(parameter.array) == self._place:
-                layouts[name] = parameter.layout
+        own = {n: p for n, p in build.parameters.items() if place_of(p.array) == self._place}
+        layouts |= {name: parameter.layout for name, parameter in own.items()}
+        self._is_mixed = len(own) < len(build.parameters)  # NumPy beside PyTorch
         self._has_tensors = any(map(is_tensor, (*inputs, *(item.array for item in self._arrays))))
         self._rooms: dict[int, tuple[Buffer, Layout]] = {}
         for position, name in enumerate(names):
@@ -111,6 +117,7 @@ class BackwardPass:
                 layout = dense(like.shape, like.dtype, [like])
                 if buffer := build.buffer(name, layout, exactly=self._has_tensors):
                     self._rooms[position] = buffer, layout
+        self._is_bare = not (self._lacks_inputs or self._arrays or self._rooms or self._has_tensors)
 
     def _check_suffices(self, needs: Needs, output: Any) -> None:
         if needs == "inputs" or (needs == "output" and output is None):
@@ -127,18 +134,21 @@ class BackwardPass:
             )
         return models[:1] * self._count
 
-    def __call__(
+    def run(
         self, inputs: Sequence[Any], grad: Any, output: Any, out: Any, accumulate: Any
     ) -> tuple[Any, ...]:
+        if self._is_bare and out is None and accumulate is None:
+            return self._op.backward(*inputs, grad=grad, wrt=self._wrt, output=output)
         if self._lacks_inputs:
             inputs = self._stand_ins(grad, output)
-        arrays = (*inputs, *[moved(item.array, self._place) for item in self._arrays])
-        if not self._has_tensors:
-            return self._run(arrays, grad, output, out, accumulate)
-        with unrecorded(leaves_of((arrays, as_tuple(grad), as_tuple(output), as_tuple(out)))):
-            return self._run(arrays, grad, output, out, accumulate)
+        arrays = [*inputs]
+        for item in self._arrays:
+            arrays.append(moved(item.array, self._place) if self._is_mixed else item.array)
+        if self._has_tensors:
+            return unrecorded(self._with_state, arrays, grad, output, out, accumulate)  # type: ignore[no-any-return]
+        return self._with_state(arrays, grad, output, out, accumulate)
 
-    def _run(
+    def _with_state(
         self, arrays: Sequence[Any], grad: Any, output: Any, out: Any, accumulate: Any
     ) -> tuple[Any, ...]:
         given = [None] * len(self._wrt) if out is None else self._padded("out", out, None)
@@ -159,7 +169,10 @@ class BackwardPass:
         for position, parameter in self._parameters:
             if given[position] is None:
                 holder = None if reserved[position] is None else self._rooms[position][0]
-                parameter.keep(moved(found[position], place_of(parameter.array)), holder)
+                gradient = found[position]
+                if self._is_mixed:
+                    gradient = moved(gradient, place_of(parameter.array))
+                parameter.keep(gradient, holder)
         return found[: len(self._returned)]
 
     def _padded(self, option: str, value: Any, filler: Any) -> list[Any]:
