@@ -116,6 +116,15 @@ def test_what_backward_needs_is_enough_and_less_is_refused(context, rng, op, sha
             assert_close(actual, expected)
 
 
+def test_the_inputs_are_needed_once_one_has_been_broadcast():
+    layer, x = ew.Layer("sum", ew.add, device="cpu"), np.ones((4, 8), np.float32)
+    layer.build(x, x, training=True)
+    layer.backward(grad=x)
+    layer.forward(x, x[0])
+    with pytest.raises(ew.ArgumentError, match="needs the inputs"):
+        layer.backward(grad=x)
+
+
 def test_a_loop_of_ones_own_fits_a_parameter(context, rng):
     layer = ew.Layer("act", ew.prelu, parameters={"weight": np.zeros(8, np.float32)})
     x = on(context, rng, 64, 8)

@@ -85,6 +85,17 @@ def test_transforms_see_through_a_layer():
     torch.testing.assert_close(torch.func.vmap(layer)(torch.stack([x, -x]))[1], -x.sin())
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo's own, at any graph break
+def test_a_compiled_function_may_call_a_layer_or_hold_its_op():
+    layer, x = ew.Layer("act", ew.sin, device="cpu"), _randn(*LARGE, requires_grad=True)
+    step = torch.compile(lambda x: layer(x) + layer.backward(x, grad=x)[0], backend="eager")
+    for _ in range(2):
+        torch.testing.assert_close(step(x), x.sin() + x * x.cos())
+    op = layer.fused
+    whole = torch.compile(lambda x: op(x) + 1, backend="eager", fullgraph=True)
+    torch.testing.assert_close(whole(x), x.sin() + 1)
+
+
 def test_mixed_inputs_and_other_devices_are_refused():
     layer = ew.Layer("sum", ew.add, device="cpu")
     with pytest.raises(ew.ArgumentTypeError, match="different libraries"):

@@ -49,6 +49,7 @@ class Build:
         self.plans: dict[Hashable, Callable[..., Any]] = {}
         self._buffers: dict[int | str, Buffer] = {}  # by a result's index, or a gradient's name
         self._queues: set[Any] = set()  # the caller's own, on OpenCL
+        self.is_uniform = True  # whether all inputs and results have had one shape and type
         self.outputs = self.results_of(list(inputs.values()))
         self._check_parameters(place)
 
@@ -65,7 +66,11 @@ class Build:
         formula.refresh()
         with formula.naming_errors(), COMPILE_LOCK:
             call = plan_forward(formula, self.request(inputs))
-        return [call.layouts[slot] for slot in leaves_of(call.result)]
+        results = [call.layouts[slot] for slot in leaves_of(call.result)]
+        if self.is_uniform and len({(item.shape, item.dtype) for item in (*inputs, *results)}) > 1:
+            self.is_uniform = False
+            self.plans.clear()  # some may do without the inputs
+        return results
 
     def summary(self) -> Built:
         return Built(tuple(layout.shape for layout in self.outputs), self._workspace_bytes())

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Self
 
+from numpy import ndarray
+
 from eltwise.arrays.ndarray import Array
 from eltwise.arrays.places import Place, place_of
 from eltwise.calls.explain import explain
@@ -15,7 +17,7 @@ from eltwise.layers.build import Build, Built, examine
 from eltwise.layers.context import Context
 from eltwise.layers.errors import AlreadyBuiltError, ContextError, ModeError, NotBuiltError
 from eltwise.layers.examples import examples_for, rehearse
-from eltwise.layers.kinds import signatures
+from eltwise.layers.kinds import is_compiling, signatures, uncompiled
 from eltwise.layers.memory import SMALLEST_RESERVED, MemoryStats
 from eltwise.layers.names import checked_name
 from eltwise.layers.parameters import Gradients, Parameter, Parameters
@@ -280,6 +282,8 @@ class Component:
         return self._forward(inputs, out, False)
 
     def _forward(self, inputs: tuple[Any, ...], out: Any, may_build: bool) -> Any:
+        if not (inputs and type(inputs[0]) is ndarray) and is_compiling():
+            return uncompiled(self._forward)(inputs, out, may_build)
         arrays = inputs
         for parameter in self._parameters.values():
             arrays += (parameter.array,)
@@ -309,6 +313,9 @@ class Component:
         factor for the arrays in `out` and for the parameters' gradients, or else one for each
         gradient returned. The inputs may be left out where `needs` says so.
         """
+        if type(grad) is not ndarray and is_compiling():
+            options = {"wrt": wrt, "out": out, "accumulate": accumulate, "output": output}
+            return uncompiled(self.backward)(*inputs, grad=grad, **options)  # type: ignore[no-any-return]
         build = self._require_build("backward")
         names = None if wrt is None else tuple(map(str, as_tuple(wrt)))
         arguments = (grad, output, out, *inputs)

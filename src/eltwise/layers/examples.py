@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from eltwise.arrays.places import Place
@@ -58,7 +59,9 @@ def rehearse(build: Build, inputs: Sequence[Any]) -> None:
     parameters = list(build.parameters.values())
     arrays = (*inputs, *(item.array for item in parameters))
     forward = plan_forward_pass(build, inputs, None)
-    results = [unrecorded(forward, *arrays) for _ in range(COPIES)]
+    if any(getattr(array, "requires_grad", False) for array in arrays):
+        forward = partial(unrecorded, forward)
+    results = [forward(*arrays) for _ in range(COPIES)]
     if not build.for_training:
         return
     states = [vars(item).copy() for item in parameters]

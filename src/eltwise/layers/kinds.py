@@ -72,6 +72,16 @@ def is_watched(arrays: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(getattr(item, "requires_grad", 0) for item in arrays)
 
 
+def is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def uncompiled(method: Callable[..., Any]) -> Any:
+    """The method as `torch.compile` must call it: as it is, since buffers cannot be traced."""
+    return sys.modules["torch"].compiler.disable(method)
+
+
 def unrecorded(function: Callable[..., Any], *args: Any) -> Any:
     """Call it out of autograd's sight. `torch.no_grad` would cost more than a small pass."""
     torch = sys.modules.get("torch")

@@ -35,7 +35,7 @@ def plan_forward_pass(build: Build, inputs: Sequence[Any], out: Any) -> Callable
         return op(*arrays[:count], *own, out=out)
 
     parameters = [item.array for item in build.parameters.values()]
-    run = op.__call__ if all(place_of(item) == place for item in parameters) else on_moved
+    run = op if all(place_of(item) == place for item in parameters) else on_moved
     # A subclass comes back as itself, which only the op can arrange.
     if out is not None or not all(map(place.is_array, inputs)):
         return run
@@ -74,8 +74,7 @@ def wanted_names(build: Build, wrt: Any) -> tuple[str, ...]:
 
 def needs_of(build: Build, wrt: Any) -> Needs:
     """Inputs that differ from the result in shape or type are needed for that alone."""
-    alike = {(item.shape, item.dtype) for item in (*build.inputs.values(), *build.outputs)}
-    if len(alike) > 1:
+    if not build.is_uniform:
         return "inputs"
     with COMPILE_LOCK:
         names = _in_op(build, wanted_names(build, wrt))
