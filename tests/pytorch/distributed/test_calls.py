@@ -57,6 +57,18 @@ def test_settings_numbers_and_types():
 
 
 @on_every_rank
+def test_gradients_have_their_inputs_types_and_unused_results_give_none():
+    x, alpha = values(7, 6, dtype=torch.bfloat16), values(6, dtype=torch.float32)
+    inputs = spread(x.requires_grad_(), mesh(4), S0), spread(alpha.requires_grad_(), mesh(4), R)
+    snake(*inputs, dtype=x.dtype).sum().backward()
+    snake(x, alpha, dtype=x.dtype).sum().backward()
+    assert_matches(tuple(item.grad for item in inputs), (x.grad, alpha.grad))
+    _, of_alpha_alone = pair(*inputs)
+    found = torch.autograd.grad(of_alpha_alone.sum(), inputs, allow_unused=True)
+    assert_matches(found, (None, 3 * alpha.exp()))
+
+
+@on_every_rank
 def test_a_result_keeps_its_inputs_memory_order():
     x = values(6, 8)
     result = ew.sin(spread(x, mesh(4), S1).T)

@@ -214,7 +214,8 @@ def _rebuilder(
         if type(marked) is tuple:
             parts = list(map(builder, marked))
             return lambda operands: tuple([part(operands) for part in parts])
-        return marked if callable(marked) else partial(_constant, marked)  # which is then static
+        is_static = not isinstance(marked, itemgetter | partial)  # and so was passed over
+        return partial(_constant, marked) if is_static else marked
 
     marked, keywords = dispatcher.each_leaf(mark, args, kwargs)
     if not keywords and all(type(item) is itemgetter for item in marked):

@@ -64,7 +64,8 @@ class Seam:
     def placed(self, tensor: Any) -> DTensor:
         """The tensor with this seam's placements. A plain one is taken to be on every rank."""
         if not isinstance(tensor, DTensor):
-            tensor = self._replicated.whole(tensor)
+            device = self._model.mesh.device_type
+            tensor = self._replicated.whole(tensor if tensor.is_meta else tensor.to(device))
         if tensor._spec.placements != self.placements:
             tensor = redistributed(tensor, self.placements)
         return tensor  # type: ignore[no-any-return]
