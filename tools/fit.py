@@ -14,7 +14,7 @@ PRECISIONS = {32: 24, 64: 53}
 # Under 16 is a shorter fit, computed in float32, for a result that is then rounded to 16 bits.
 RESULT_PRECISIONS = {16: 11, **PRECISIONS}
 
-# Each fit gets the type's bits. Its docstring is the identity that the kernel relies on. Leading
+# Each fit gets those bits. Its docstring is the identity that the kernel relies on. Leading
 # terms that are exact stay outside the fit, and weights make the error relative to the result.
 
 
@@ -62,7 +62,7 @@ def log(bits: int) -> Fit:
 
 def log_up_to_two(bits: int) -> Fit:
     """The same for a quotient from 1 to 2"""
-    return _log(mpf(1) / 9, _degree(bits, 1, 3, 8))
+    return _log(mpf(1) / 9, _pick(bits, 3, 8))
 
 
 def _log(edge: mpf, degree: int) -> Fit:
@@ -211,10 +211,10 @@ def normal_tail(bits: int) -> Fit:
         return mp.ncdf(-x) * mp.exp(x**2 / 2)
 
     # The activation bound widens with x², but only past the turning points of GELU and its slope.
-    degree = _degree(bits, 2, 3, 8)
+    degree = _pick(bits, 3, 8)
     top, bottom, error = minimax(
         lambda x: (1 / ratio(x) - 2) / x,
-        lambda x: x * ratio(x) / (1 if bits == 16 else 1 + x**4 / (5 + x**2 / 2)),
+        lambda x: x * ratio(x) / (1 + x**4 / (5 + x**2 / 2)),
         0,
         _pick(bits, 14, 39),
         degree,
@@ -224,10 +224,29 @@ def normal_tail(bits: int) -> Fit:
     return Fit(bottom, [2 * b + t for b, t in zip([*bottom, 0], [0, *top], strict=True)], error)
 
 
+def gelu(bits: int) -> Fit:
+    """Φ(-x) = 2**(x P(x) / Q(x) - 1) for x up to 13. In float64 it would save nothing"""
+
+    def weight(x: mpf) -> mpf:
+        sensitivity = abs(1 - x * mp.npdf(x) / mp.ncdf(-x))
+        return x * mp.ln2 / (1 if bits == 16 else 1 + 2 * sensitivity)
+
+    degree = 3 if bits == 16 else 4
+    return minimax(
+        lambda x: mp.log(2 * mp.ncdf(-x), 2) / x,
+        weight,
+        0,
+        13,
+        degree,
+        degree - 1,
+        warp=lambda u: u / (6 - 5 * u),
+    )
+
+
 FITS = (
     *(expm1, exp2, exp2_for_activations, log, log_up_to_two, log_for_pow),
     *(sin, cos, tan, asin, atan, sinh, tanhshrink),
-    *(erf_near_zero, erf_near_one, erfc, erfinv_middle, erfinv_tail, normal_tail),
+    *(erf_near_zero, erf_near_one, erfc, erfinv_middle, erfinv_tail, normal_tail, gelu),
 )
 
 
@@ -247,7 +266,10 @@ def _pieces(value: mpf, precisions: list[int], is_short: bool) -> list[float]:
 def _table(name: str, comment: str, by_bits: dict[int, list[float]]) -> Iterator[str]:
     yield f"\n# {comment}\n{name} = {{"
     for bits, values in by_bits.items():
-        yield f"    {bits}: (" + _wrapped([repr(value) for value in values], 3, 8) + "\n    ),"
+        if len(values) <= 3:
+            yield f"    {bits}: {tuple(values)},"
+        else:
+            yield f"    {bits}: (" + _wrapped([repr(value) for value in values], 3, 8) + "\n    ),"
     yield "}"
 
 
@@ -261,8 +283,7 @@ def _lines() -> Iterator[str]:
     yield "\n# fmt: off"
     for function in FITS:
         fits = {bits: function(bits) for bits in RESULT_PRECISIONS}
-        if fits[16] == fits[32]:
-            del fits[16]
+        fits = {bits: fit for bits, fit in fits.items() if bits == 32 or fit != fits[32]}
         errors = ", ".join(
             f"{float(fit.error * 2 ** RESULT_PRECISIONS[bits]):.2f}" for bits, fit in fits.items()
         )

@@ -13,6 +13,7 @@ from eltwise.backends.lower import expand, with_machine_types
 from eltwise.graph.derive import values_only
 from eltwise.graph.dtypes import FLOAT32
 from eltwise.graph.node import View, array, topological
+from eltwise.graph.primitives import normal_cdf
 from eltwise.graph.symbol import Symbol
 from eltwise.graph.trace import trace
 from eltwise.ops.define import Bound
@@ -50,13 +51,17 @@ APPROXIMATED = [
 ]
 
 
-def _intermediates(formula, x):
-    """The result, and that of each arithmetic instruction on the way."""
+def _expanded(formula):
     leaf = array(View(0), FLOAT32)
     outputs = trace("formula", lambda: formula(Symbol(leaf)), {leaf: "x"}).outputs
     typed = with_machine_types(values_only(outputs), FLOAT32)
     (root,) = expand(typed, frozenset(("fma", "floor", "trunc", "rint")))
-    values = {}
+    return root
+
+
+def _intermediates(formula, x):
+    """The result, and that of each arithmetic instruction on the way."""
+    root, values = _expanded(formula), {}
     for item in topological([root]):
         args, dtype = [values[arg] for arg in item.args], item.dtype.name
         match item.op:
@@ -92,3 +97,9 @@ def test_no_subnormal_intermediates(label, part):
     exact = case.reference(x.astype(float))
     is_slow &= ~np.isnan(exact[0]) & ~(abs(exact[part == "slope"]) < TINY) | (label in TAILED)
     assert not is_slow.any(), np.sort(x[is_slow])[[0, is_slow.sum() // 2, -1]]
+
+
+def test_lowering_recognises_gelu_as_the_catalogue_writes_it():
+    """Its own expansion needs fewer steps than the distribution function alone."""
+    gelu, cdf = (len(topological([_expanded(formula)])) for formula in (ew.gelu, normal_cdf))
+    assert gelu < cdf

@@ -15,7 +15,8 @@ from eltwise.graph.dtypes import (
     DType,
     compute_type,
 )
-from eltwise.graph.node import Node, constant, node, rewrite, topological
+from eltwise.graph.node import Node, constant, node, rewrite, topological, with_args
+from eltwise.graph.primitives import GAUSSIAN_REACH, maximum
 from eltwise.graph.simplify import simplified
 from eltwise.graph.symbol import Symbol, convert, truth, where
 
@@ -95,11 +96,27 @@ def expand(roots: Sequence[Node], native: frozenset[str]) -> tuple[Node, ...]:
                 narrow_sources[done[new], new.args[0].dtype] = new.args[0]
         return tuple(done[top] for top in tops)
 
+    if "fma" in native:  # without which that form of GELU would graze its bound
+        roots = _with_whole_gelus(roots)
     token = TERMS.set(Terms(native, _may_be_rough(roots)))
     try:
         return visit(roots)
     finally:
         TERMS.reset(token)
+
+
+def _with_whole_gelus(roots: Sequence[Node]) -> tuple[Node, ...]:
+    """Take GELU's value as one operation, unless its slope is there to share the work with."""
+    sloped = {item.args[0] for item in topological(roots) if item.op == "bell"}
+
+    def join(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == "mul" and old.dtype is FLOAT32 and old.args[1].op == "normal_cdf":
+            (x,) = old.args[1].args
+            if x not in sloped and old.args[0] is maximum(Symbol(x), -GAUSSIAN_REACH).node:
+                return node("gelu", args[1].args, FLOAT32)
+        return with_args(old, args)
+
+    return rewrite(roots, join)
 
 
 def _may_be_rough(roots: Sequence[Node]) -> bool:

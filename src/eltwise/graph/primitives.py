@@ -186,8 +186,10 @@ softplus_excess = Primitive(
 mish = Primitive("mish", lambda x, y: [mish_slope(x)])
 mish_slope: Primitive = Primitive("mish_slope", lambda x, y: [_mish_curvature(x)])
 tanhshrink = Primitive("tanhshrink", lambda x, y: [tanh(x) * tanh(x)])
-gaussian: Primitive = Primitive("gaussian", lambda x, y: [-2 * bounded(x, 40) * y])  # exp(-x²)
-bell = Primitive("bell", lambda x, y: [-bounded(x, 40) * y])  # exp(-x²/2)
+GAUSSIAN_REACH = 40  # beyond it, a Gaussian has reached its limit in every type
+# exp(-x²)
+gaussian: Primitive = Primitive("gaussian", lambda x, y: [-2 * bounded(x, GAUSSIAN_REACH) * y])
+bell = Primitive("bell", lambda x, y: [-bounded(x, GAUSSIAN_REACH) * y])  # exp(-x²/2)
 normal_cdf = Primitive("normal_cdf", lambda x, y: [bell(x) * (1 / math.sqrt(2 * math.pi))])
 sigmoid: Primitive = Primitive(
     "sigmoid",

@@ -3,13 +3,18 @@
 import math
 
 from eltwise.graph import primitives as prim
-from eltwise.graph.primitives import bounded, gate, only_where, sigmoid_complement, with_slopes
+from eltwise.graph.primitives import (
+    GAUSSIAN_REACH,
+    bounded,
+    gate,
+    only_where,
+    sigmoid_complement,
+    with_slopes,
+)
 from eltwise.graph.symbol import Symbol, Value, where
 from eltwise.ops.define import Bound, builtin, choose
 
-# Beyond these, a sigmoid and a Gaussian have reached their limits in every type.
-_SIGMOID_REACH = 1000
-_GAUSSIAN_REACH = 40
+_SIGMOID_REACH = 1000  # beyond it, a sigmoid has reached its limit in every type
 
 
 @builtin(Bound.ACTIVATION, "expit")
@@ -32,15 +37,15 @@ def silu(x: Symbol) -> Symbol:
 
 def _exact_gelu(x: Symbol) -> Symbol:
     cdf = prim.normal_cdf(x)
-    slope = prim.fma(bounded(x, _GAUSSIAN_REACH) * (1 / math.sqrt(2 * math.pi)), prim.bell(x), cdf)
-    return with_slopes(prim.maximum(x, -_GAUSSIAN_REACH) * cdf, (x, slope))
+    slope = prim.fma(bounded(x, GAUSSIAN_REACH) * (1 / math.sqrt(2 * math.pi)), prim.bell(x), cdf)
+    return with_slopes(prim.maximum(x, -GAUSSIAN_REACH) * cdf, (x, slope))
 
 
 def _tanh_gelu(x: Symbol) -> Symbol:
     # (1 + tanh u) / 2 is sigmoid(2u), which does not cancel in the tail.
     linear = 2 * math.sqrt(2 / math.pi)
     cubic = 0.044715 * linear
-    near = bounded(x, _GAUSSIAN_REACH)
+    near = bounded(x, GAUSSIAN_REACH)
     square = prim.fma(near, near, 1e-30)  # never subnormal
     logit = near * prim.fma(square, cubic, linear)
     # Built on the rounded logit, so that its error mostly cancels in the slope.

@@ -9,11 +9,11 @@ from eltwise.backends.approx.exponential import LN2, doubled_exp2, exp_in_range,
 from eltwise.backends.approx.toolkit import (
     Table,
     expands,
-    for_accuracy,
     for_type,
     horner,
     muladd,
     polynomial,
+    rational,
     series_square,
 )
 from eltwise.graph.primitives import fma, maximum, minimum
@@ -131,7 +131,7 @@ def _bell(x: Symbol) -> Symbol:
 
 def _closely(x: Symbol, table: Table) -> Symbol:
     """A polynomial whose last step is fused even where that has to be emulated."""
-    constant, *rest = for_accuracy(x, table)
+    constant, *rest = table[x.dtype.bits]
     return fma(horner(x, rest), x, constant)
 
 
@@ -141,3 +141,13 @@ def _normal_cdf(x: Symbol) -> Symbol:
     numerator = where(a > for_type(x, 12.94, 37.515), 0, _closely(a, coefficients.NORMAL_TAIL))
     tail = bell * (numerator / _closely(a, coefficients.NORMAL_TAIL_DENOMINATOR))
     return where(x < 0, tail, 1 - tail)
+
+
+@expands("gelu")
+def _gelu(x: Symbol) -> Symbol:
+    """relu(x) - |x| Φ(-|x|) in float32, with all of Φ in the exponent."""
+    a = minimum(abs(x), 12.95)  # where the power is 0
+    rate = rational(a, coefficients.GELU, coefficients.GELU_DENOMINATOR)
+    n, half_power = split_power(a, rate, lowered=1)
+    tail = doubled_exp2(fma(a, rate, -n), coefficients.EXP2_FOR_ACTIVATIONS) * half_power
+    return muladd(-a, tail, maximum(x, -0.0))

@@ -41,10 +41,10 @@ def _erfc(x: Symbol) -> Symbol:
     excess = polynomial(muladd(a / (a + centre), 2, -1), coefficients.ERFC)
     square = series_square(a)
     divisor, divisor_low = two_sum(a + a, convert(1, dtype))
-    rough_inverse = reinterpret(
+    near_inverse = reinterpret(
         (2 * dtype.max_exponent << fraction_bits(dtype)) - bits(divisor), dtype
     )
-    lost = muladd(-divisor_low, rough_inverse, fma(-a, a, square))
+    lost = muladd(-divisor_low, near_inverse, fma(-a, a, square))
     falling = exp(-square, None if is_rough() else lost)
     positive = where(abs(x) > underflowing, 0, muladd(falling, excess, falling)) / divisor
     return where(x < 0, 2 - positive, where(x == 0, 1, positive))

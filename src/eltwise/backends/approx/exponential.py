@@ -19,21 +19,22 @@ from eltwise.backends.approx.toolkit import (
     muladd,
     odd_series,
     polynomial,
+    rational,
     reinterpret,
     rounding_shift,
     series_square,
     shift_left,
 )
 from eltwise.graph.primitives import copysign, maximum, minimum
-from eltwise.graph.symbol import Symbol, convert, where
+from eltwise.graph.symbol import Symbol, Value, as_node, convert, where
 
 LN2 = math.log(2)
 
 
-def split_power(x: Symbol, rate: float, lowered: int = 0) -> tuple[Symbol, Symbol]:
+def split_power(x: Symbol, rate: Value, lowered: int = 0) -> tuple[Symbol, Symbol]:
     """n, the integer nearest `rate * x`, and 2**(n - 1 - lowered), a normal, 0 or inf."""
     shift = rounding_shift(x.dtype) + x.dtype.max_exponent - 1 - lowered
-    shifted = muladd(x, rate, shift) if rate != 1 else x + shift
+    shifted = x + shift if as_node(rate).is_constant(1) else muladd(x, rate, shift)
     return shifted - shift, reinterpret(shift_left(bits(shifted), fraction_bits(x.dtype)), x.dtype)
 
 
@@ -127,9 +128,7 @@ def _expm1_minus_x(x: Symbol) -> Symbol:
 @expands("tanhshrink")
 def _tanhshrink(x: Symbol) -> Symbol:
     z = series_square(x)
-    ratio = polynomial(z, coefficients.TANHSHRINK) / polynomial(
-        z, coefficients.TANHSHRINK_DENOMINATOR
-    )
+    ratio = rational(z, coefficients.TANHSHRINK, coefficients.TANHSHRINK_DENOMINATOR)
     return where(abs(x) < 1, x * x * ratio * x, x - _tanh(x))
 
 

@@ -25,7 +25,8 @@ class Terms(NamedTuple):
     is_rough: bool  # the function's value goes on to 16 bits, so 13 correct ones are enough
 
 
-TERMS: ContextVar[Terms] = ContextVar("terms")
+_NO_FAVOURS = Terms(frozenset(), is_rough=False)
+TERMS: ContextVar[Terms] = ContextVar("terms", default=_NO_FAVOURS)
 
 
 def offers(op: str) -> bool:
@@ -72,6 +73,10 @@ def polynomial(x: Symbol, table: Table) -> Symbol:
         return horner(x, coefficients)
     even, odd = (horner(series_square(x), coefficients[first::2]) for first in (1, 2))
     return horner(x, (coefficients[0], even, odd))
+
+
+def rational(x: Symbol, numerator: Table, denominator: Table) -> Symbol:
+    return polynomial(x, numerator) / polynomial(x, denominator)
 
 
 def series_square(x: Symbol) -> Symbol:

@@ -1,6 +1,6 @@
 """Instructions of AVX-512 that LLVM has no general name for, and offers for one register only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from eltwise.backends.cpu.ir import Value
 
@@ -42,7 +42,7 @@ INSTRUCTIONS: dict[str, Callable[[Value], Value]] = {
 def by_register(op: str, x: Value, lanes: int, shuffle: Callable[..., Value]) -> Value:
     """An instruction on a vector of any length."""
     if lanes > _width(x):
-        halves: Sequence[range] = range(lanes // 2), range(lanes // 2, lanes)
+        halves = range(lanes // 2), range(lanes // 2, lanes)
         low, high = (by_register(op, shuffle(x, half), lanes // 2, shuffle) for half in halves)
         return shuffle(low, range(lanes), high.text)
     if lanes < _width(x):
