@@ -197,6 +197,7 @@ def test_a_real_model_in_the_older_syntax(rng):
         (model(INPUT, 'layer { parents: "x" weighted_sum {} }'), "0 `scaling_factors` for 1"),
         ("", "holds no"),
         ("a {" * 100_000, "32 levels of nesting"),
+        ("layer {}" * 100_001, "100,000 layers"),
         (SCALE_LAYER[:-3], "damaged"),
         (LIMIT.encode(), "prototext"),
     ],

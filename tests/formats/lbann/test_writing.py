@@ -114,6 +114,7 @@ def test_a_build_gives_the_type_and_must_not_broadcast(tmp_path):
         (ew.swiglu, {}, {}, "layer 'f'.*split"),
         (ew.fuse(lambda x: x.astype("float16") + x), {}, {}, "layer 'f'.*change of type"),
         (ew.add, {"parameters": {"other": X}}, {}, "layer 'f'.*parameters.*other"),
+        (ew.exp, {"x": 2}, {}, "layer 'f'.*without inputs"),
         (ew.exp, {}, {"dtype": "bfloat16"}, "bfloat16"),
         (ew.sigmoid, {}, {"message": "operator"}, "not one LBANN operator"),
     ],

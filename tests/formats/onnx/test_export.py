@@ -17,7 +17,12 @@ SIZES = [0, 1e-6, 0.1, 0.3, 0.5, 0.9, 1, 1.5, 2.5, 3, 6, 8, 17, 70, 1000, 1e30, 
 POINTS = [*SIZES, *(-float(size) for size in SIZES), np.nan]
 FEW = [-np.inf, -2.5, -1, -0.0, 0.0, 0.3, 1, 2, np.nan]
 SETTINGS = {
-    "clamp": [{"min": -1, "max": 2}, {"min": 0}, {"max": 1, "grad_at_bounds": False}],
+    "clamp": [
+        {"min": -1, "max": 2},
+        {"min": np.nan, "max": 1},
+        {"min": 0},
+        {"max": 1, "grad_at_bounds": False},
+    ],
     "gelu": [{"approximate": form} for form in ("none", "tanh", "sigmoid")],
     "divide": [{"rounding_mode": mode} for mode in (None, "trunc", "floor")],
     "combine": [{}, {"op": "max", "coeffs": (2, -1), "activation": "relu6"}],
@@ -154,6 +159,7 @@ def test_what_was_written_is_read_and_written_again(block, rng, tmp_path):
     ("op", "options", "complaint"),
     [
         (ew.parse("2 * nextafter(x, y)"), {"rank": 1}, "layer 'a': ONNX cannot express nextafter"),
+        (ew.swiglu, {"rank": 0}, "no axis -1"),
         (ew.relu, {}, "Build or call 'a' first.*rank=2"),
         (ew.relu, {"rank": 1, "dtype": "complex64"}, "complex64"),
     ],

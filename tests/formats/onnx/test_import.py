@@ -176,6 +176,7 @@ def test_the_weights_of_foreign_nodes_are_not_read(tmp_path):
         ("y = Add(x, z)", 20, "'y'.*'z'"),
         ("y = Relu(a)  a = Relu(x)", 20, "'y'.*'a'"),
         ("y = Add(x, x)", 6, "node 'y'.*before opset 7"),
+        ("y = Relu(x)  y = Exp(x)", 20, "node 'y'.*another tensor"),
         ("y = Relu(x)", 999, "opset is 999"),
     ],
 )

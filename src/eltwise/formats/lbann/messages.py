@@ -58,7 +58,6 @@ def from_text(text: str) -> Parsed:
         root, model = "Layer", _holding("layer", inside=top)
     else:
         raise FormatError("it holds no LBANN `model`, `layer` or operator `parameters`.")
-    limits.STEPS.check(len(model.named("layer")))
     for item in model.fields:
         if item.name != "layer" and difflib.get_close_matches(item.name, ["layer"], cutoff=0.8):
             raise FormatError(f"line {item.line}: a model has no `{item.name}`. Write `layer`.")
@@ -125,6 +124,7 @@ def _outline(lines: list[str]) -> Outline:
     tokens = text_format.Tokenizer(counted())
     path = [Outline("", 1)]
     word = previous = ""
+    layers = 0
     while token := tokens.token:
         fields = path[-1].fields
         if token == ":":
@@ -136,6 +136,7 @@ def _outline(lines: list[str]) -> Outline:
                 fields.append(Outline(fields[-1].name if in_list else word, line))
             fields[-1].is_message = True
             path.append(fields[-1])
+            limits.STEPS.check(layers := layers + (fields[-1].name == "layer"))
         elif token in "}>":
             if len(path) == 1:
                 raise FormatError(f"line {line}: this {token} closes nothing.")

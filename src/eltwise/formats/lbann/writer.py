@@ -6,8 +6,7 @@ import numpy as np
 
 from eltwise.errors import FormatError
 from eltwise.formats import limits
-from eltwise.formats.built import built_inputs
-from eltwise.formats.flatten import flattened
+from eltwise.formats.flatten import built_inputs, flattened
 from eltwise.formats.lbann import schema
 from eltwise.formats.lbann.operators import OPERATORS, check_bounds
 from eltwise.formats.lbann.translation import Translation, translated, typed
@@ -47,7 +46,7 @@ def message_for(component: Component, message: str | None, dtype: Any) -> Any:
 
 def _data_type(component: Component, dtype: Any) -> str | None:
     """The one that was asked for or built with, if any."""
-    built = built_inputs(component) or ()
+    built = built_inputs(component)
     if len({layout.shape for layout in built}) > 1:
         shapes = " and ".join(str(layout.shape) for layout in built)
         raise FormatError(
@@ -101,6 +100,8 @@ def _layers_for(step: Step, data_type: str | None, names: Names) -> list[Any]:
             f"LBANN's operators hold no parameters, but it has {', '.join(step.parameters)}. "
             "Make them inputs or settings."
         )
+    if not step.inputs:
+        raise FormatError("LBANN has no operator without inputs.")
     facts = step.metadata.get("lbann", {})
     placement = {key: facts.get(key, "") for key in ("device_allocation", "data_layout")}
     placement["datatype"] = data_type or facts.get("datatype", "FLOAT")

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from eltwise.arrays.ndarray import numpy_type
+from eltwise.errors import FormatError
 from eltwise.formats.model import Names
 from eltwise.formats.onnx.lowering import lowered
 from eltwise.formats.onnx.spelling import spelt
@@ -55,6 +56,8 @@ class GraphWriter:
                 if (name := self._tensors.get(whole)) in self.parameters:
                     value = self.parameters[name].reshape(-1, *(1,) * added)
                     return self.parameter(f"{name}_per_channel", value, whole.dtype)
+            elif not -rank <= old.attr.axis < rank:
+                raise FormatError(f"a value of rank {rank} has no axis {old.attr.axis} to split.")
             held = BOOL if old.dtype is BOOL else compute
             (name,) = self.write([whole], [held], compute)
             if old.op == "part":

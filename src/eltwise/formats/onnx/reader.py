@@ -30,8 +30,13 @@ def read(path: Path) -> Model:
     used = {*outputs, *(name for node in graph.node for name in _reads(node))}
 
     nodes: list[tuple[Any, Reading | None]] = []
+    defined = {*inputs, *tensors.constants}
     for node in graph.node:
         with within(f"node {_label(node)!r}"):
+            for name in filter(None, node.output):
+                if name in defined:
+                    raise FormatError(f"its output {name!r} has the name of another tensor.")
+                defined.add(name)
             reading = reading_of(node, opset, tensors, used)
             if not _becomes_constant(node, reading, tensors):
                 nodes.append((node, reading))

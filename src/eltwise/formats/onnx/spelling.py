@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from eltwise.backends.approx import EXPANSIONS, coefficients
-from eltwise.backends.approx.toolkit import for_type, odd_series, polynomial, two_sum
+from eltwise.backends.approx.toolkit import TERMS, Terms, for_type, odd_series, polynomial, two_sum
 from eltwise.errors import FormatError
 from eltwise.formats.patterns import Pattern
 from eltwise.graph import primitives as prim
@@ -61,16 +61,20 @@ def _silu(x: Symbol) -> Symbol:
     return (near := maximum(x, -1000)) * prim.sigmoid(near)
 
 
+def _clip(x: Symbol, low: float, high: float, *, rounded: bool = False) -> Symbol | None:
+    if not low <= high:  # Clip would ignore a NaN
+        return None
+    return _native("Clip", x, *(rounded_like(b, x) if rounded else b for b in (low, high)))
+
+
 # Built-ins that ONNX has, or nearly: a bound on x keeps `inf * 0` out of the runtime's formula.
 _ANY_TYPE: Mapping[Pattern, Callable[..., Symbol | None]] = {
     Pattern(CATALOGUE["relu"]): partial(_native, "Relu"),
     Pattern(CATALOGUE["sign"]): partial(_native, "Sign"),
     Pattern(CATALOGUE["silu"]): _silu,
     Pattern(CATALOGUE["relu6"]): lambda x: _native("Clip", x, 0, 6),
-    Pattern(CATALOGUE["clamp"], 1, 2): partial(_native, "Clip"),
-    Pattern(CATALOGUE["hardtanh"], 1, 2): lambda x, *bounds: _native(
-        "Clip", x, *(rounded_like(bound, x) for bound in bounds)
-    ),
+    Pattern(CATALOGUE["clamp"], 1, 2): _clip,
+    Pattern(CATALOGUE["hardtanh"], 1, 2): partial(_clip, rounded=True),
 }
 # Attributes are float32, so these would cost float64 its digits.
 _SINGLE: Mapping[Pattern, Callable[..., Symbol | None]] = {
@@ -174,6 +178,14 @@ def _mish_slope(x: Symbol) -> Symbol:
     return prim.tanh(softplus) + near * prim.sigmoid(near) * prim.sech_squared(softplus)
 
 
+def _tanhshrink(x: Symbol) -> Symbol:
+    """tanh x is x / (1 + r), for the continued fraction r = x² / (3 + x² / (5 + ...))."""
+    rest = convert(0, x.dtype)
+    for odd in range(for_type(x, 11, 21), 1, -2):
+        rest = x * x / (odd + rest)
+    return where(abs(x) < 1, x * rest / (1 + rest), x - prim.tanh(x))
+
+
 def _sigmoid(x: Symbol) -> Symbol:
     decay = exp(where(x < 0, x, -x))
     return where(x < 0, decay, 1) / (1 + decay)
@@ -208,12 +220,10 @@ _COMPOSED: Mapping[str, Callable[..., Symbol]] = {
     "atanh": lambda x: copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x),
     "expm1_minus_x": lambda x: where(
         abs(x) < math.log(2) / 2,
-        x * polynomial(x, coefficients.EXPM1_MINUS_X) * x,
+        x * polynomial(x, coefficients.EXPM1) * x,
         expm1(x) - minimum(x, 1000),
     ),
-    "tanhshrink": lambda x: where(
-        abs(x) < 1, x * x * polynomial(x * x, coefficients.TANHSHRINK) * x, x - prim.tanh(x)
-    ),
+    "tanhshrink": _tanhshrink,
     "sech_squared": _sech_squared,
     "softplus_excess": lambda x: log1p(exp(where(x < 0, x, -x))),
     "gaussian": lambda x: exp(-x * x),
@@ -243,4 +253,8 @@ def spelt(item: Node) -> Node:
         return ((args[0] & args[1]) | (~args[0] & args[2])).node
     if item.op in _RENAMED or (item.op in _SINGLE_ONLY and item.dtype is FLOAT32):
         return node(_RENAMED.get(item.op, item.op.capitalize()), item.args, item.dtype, ())
-    return _COMPOSED[item.op](*args, *([] if item.attr is None else [item.attr])).node
+    before = TERMS.set(Terms(native=frozenset(), is_rough=False))
+    try:
+        return _COMPOSED[item.op](*args, *([] if item.attr is None else [item.attr])).node
+    finally:
+        TERMS.reset(before)

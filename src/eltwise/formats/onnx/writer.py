@@ -9,8 +9,7 @@ from onnx import helper, numpy_helper
 from eltwise.arrays.ndarray import NUMPY
 from eltwise.errors import FormatError
 from eltwise.formats import limits
-from eltwise.formats.built import built_inputs
-from eltwise.formats.flatten import flattened
+from eltwise.formats.flatten import built_inputs, flattened
 from eltwise.formats.model import Model, Names
 from eltwise.formats.onnx.graph import GraphWriter
 from eltwise.formats.onnx.spelling import OPSET, check_expressible
@@ -32,13 +31,14 @@ def write(component: Component, path: Path, *, rank: int | None = None, dtype: A
     """`rank` and `dtype` describe every input, in place of what the component was built for."""
     flat = flattened(component)
     layouts = _input_layouts(component, rank, dtype)
-    limits.FILE_BYTES.check(sum(p.nbytes for step in flat.steps for p in step.parameters.values()))
+    held = [NUMPY.layout(p, name) for step in flat.steps for name, p in step.parameters.items()]
+    limits.FILE_BYTES.check(sum(layout.nbytes for layout in held))
     names = Names([*flat.inputs, *flat.outputs])
     writer = GraphWriter(names)
     with COMPILE_LOCK:
-        traced = _traced(flat, layouts, writer)
+        traced = _traced(flat, layouts, held, writer)
         limits.NODES.check(len(topological(traced)))
-        default = NUMPY.default_float(layouts)
+        default = NUMPY.default_float([*layouts, *held])
         compute = compute_type(*arithmetic_types(traced) - {NUMBER} or [default])
         dtypes = [_stored_type(root, default) for root in traced]
         roots = writer.without_views(traced, compute)
@@ -75,7 +75,7 @@ def _input_layouts(component: Component, rank: int | None, dtype: Any) -> list[L
     count = len(component.inputs)
     facts = component.metadata.get("onnx", {})
     ranks, dtypes = facts.get("ranks", [None] * count), facts.get("dtypes", [FLOAT32] * count)
-    if (built := built_inputs(component)) is not None:
+    if built := built_inputs(component):
         ranks, dtypes = [len(item.shape) for item in built], [item.dtype for item in built]
     ranks = ranks if rank is None else [rank] * count
     stored = [stored_type(item if dtype is None else dtype) for item in dtypes]
@@ -90,11 +90,15 @@ def _input_layouts(component: Component, rank: int | None, dtype: Any) -> list[L
     return [dense((1,) * axes, item) for axes, item in zip(ranks, known, strict=True)]
 
 
-def _traced(flat: Model, layouts: Sequence[Layout], writer: GraphWriter) -> tuple[Node, ...]:
+def _traced(
+    flat: Model, layouts: Sequence[Layout], held: Sequence[Layout], writer: GraphWriter
+) -> tuple[Node, ...]:
     """The whole model's graph, a layer at a time so that an error can name its layer."""
+    arrays = [*layouts, *held]
 
     def promoted(leaf: Node) -> Node:
-        return convert(Symbol(leaf), NUMPY.arithmetic_type(dense((), leaf.dtype), layouts)).node
+        dtype = NUMPY.arithmetic_type(dense((), leaf.dtype), arrays)
+        return convert(Symbol(leaf), dtype).node
 
     values = {
         name: promoted(writer.leaf(name, layout.dtype, len(layout.shape)))
