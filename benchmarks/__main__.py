@@ -18,7 +18,7 @@ from benchmarks.groups import GROUPS
 from benchmarks.instruction_sets import ENVIRONMENTS
 from benchmarks.interfaces import INTERFACES
 from benchmarks.peers import PEERS
-from benchmarks.report import report
+from benchmarks.report import disagreements, report
 from benchmarks.runs import Run
 
 
@@ -29,8 +29,7 @@ def main(argv: Sequence[str]) -> int:
         command = [sys.executable, "-m", "benchmarks", *argv]
         return subprocess.call(command, env=os.environ | ENVIRONMENTS[arguments.cpu])
     run = runs.combined(arguments.report) if arguments.report else _run(arguments)
-    if not arguments.warm:
-        print(report(run))
+    print("\n".join(disagreements(run["records"])) if arguments.warm else report(run))
     return int(any(record.get("faults") for record in run["records"]))
 
 
@@ -100,12 +99,11 @@ def _run(arguments: argparse.Namespace) -> Run:
     for name, cell in (progress := tqdm(chosen, unit="cell", leave=False, disable=None)):
         progress.set_description(f"{name}: {cell.name}")
         if arguments.warm:
-            if GROUPS[name].measure is compare:
-                warm_inductor(cell, options)
-            continue
-        record = GROUPS[name].measure(cell, options, earlier.get((name, cell.name)))
+            record = warm_inductor(cell, options) if GROUPS[name].measure is compare else {}
+        else:
+            record = GROUPS[name].measure(cell, options, earlier.get((name, cell.name)))
         run["records"].append({"group": name, "cell": cell.name, **record})
-        if arguments.json:
+        if arguments.json and not arguments.warm:
             runs.save(run, arguments.json)
     return run
 

@@ -66,10 +66,10 @@ def compare(cell: Cell, options: Options, earlier: Record | None) -> Record:
     }
 
 
-def warm_inductor(cell: Cell, options: Options) -> None:
+def warm_inductor(cell: Cell, options: Options) -> Record:
     """Its compiles take longer than all the timing, and need no quiet machine."""
     inputs = cell.draw(generator(options, cell.name))
-    checked_calls(cell, inputs, INTERFACES[options.interface], ["inductor"])
+    return {"faults": checked_calls(cell, inputs, INTERFACES[options.interface], ["inductor"])[1]}
 
 
 def _leagues(peers: Sequence[str]) -> list[list[str]]:

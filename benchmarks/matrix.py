@@ -1,7 +1,7 @@
 """Every CPU benchmark, each part in a process of its own, with the results kept in one folder.
 
-`python -m benchmarks.page` then copies the figures into the manual. The GPU benchmarks are apart:
-`python -m benchmarks.gpu`.
+`python -m benchmarks.page` then copies the figures into the manual. The benchmarks that need a
+device are apart: `python -m benchmarks.cuda` and `python -m benchmarks.opencl`.
 """
 
 import argparse

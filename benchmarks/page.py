@@ -15,6 +15,7 @@ from benchmarks.cell import Record
 from benchmarks.groups import GROUPS
 from benchmarks.headline import WORK, comparisons
 from benchmarks.matrix import DEFAULT_FOLDER, MODELS
+from benchmarks.report import disagreements
 from benchmarks.runs import Run, records_of
 from benchmarks.scores import NOISE, fastest_peer, floor_share, mean_ratio, over_yardstick, ratio
 from benchmarks.tables import duration, table
@@ -22,6 +23,7 @@ from benchmarks.tables import duration, table
 ROOT = Path(__file__).parent.parent
 PAGES = ("README.md", "docs/performance.md")
 CHART = "docs/images/speed.png"
+_TOLERATED_DISTURBED = 0.1  # of a run's cells
 _BLOCK = re.compile(r"(<!-- bench: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 Runs = Sequence[Run]
@@ -218,13 +220,21 @@ def rewritten(text: str, runs: Runs) -> str:
     return _BLOCK.sub(block, text)
 
 
+def _disturbed(run: Run) -> list[str]:
+    return [
+        f"{record['cell']} ({record['group']}, {run['interface']}, {run['cpu']})"
+        for record in run["records"]
+        if record.get("disturbed")
+    ]
+
+
 def objections(runs: Runs) -> Iterator[str]:
     """Why the figures may not be published."""
     for run in runs:
         yield from run["caveats"]
-        for record in run["records"]:
-            for fault in record.get("faults", ()):
-                yield f"Results disagree in {record['cell']}: {fault}."
+        yield from disagreements(run["records"])
+        if len(cells := _disturbed(run)) > _TOLERATED_DISTURBED * len(run["records"]):
+            yield f"Other processes ran during {len(cells)} cells, such as {cells[0]}."
     totals = {name: count for run in runs for name, count in run.get("cells", {}).items()}
     for work, records in comparisons(runs):
         if work.short_title and len(records) < totals[work.group]:
@@ -235,19 +245,20 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.page", description=__doc__)
     where = "what `benchmarks.matrix` filled (default: %(default)s)"
     parser.add_argument("folder", nargs="?", type=Path, default=DEFAULT_FOLDER, help=where)
-    folder = parser.parse_args().folder
+    parser.add_argument("--force", action="store_true", help="even if the run has flaws")
+    arguments = parser.parse_args()
+    folder = arguments.folder
     if not (found := runs.in_folder(folder)):
         sys.exit(f"There are no runs in {folder}. Make them with `python -m benchmarks.matrix`.")
     if reasons := sorted(set(objections(found))):
-        sys.exit("\n".join(["Nothing was rewritten.", *reasons]))
+        print(*reasons, sep="\n", file=sys.stderr)
+        if not arguments.force:
+            sys.exit("Nothing was rewritten. Run those parts again, or pass --force.")
     for page in (ROOT / name for name in PAGES):
         page.write_text(rewritten(page.read_text("utf-8"), found), "utf-8")
     chart.draw(found, ROOT / CHART)
-    for run in found:
-        for record in run["records"]:
-            if record.get("disturbed"):
-                where = f"{record['group']} ({run['interface']}, {run['cpu']})"
-                print(f"Other processes ran during {where}: {record['cell']}", file=sys.stderr)
+    for cell in (cell for run in found for cell in _disturbed(run)):
+        print(f"Other processes ran during {cell}.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """The Markdown report of a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from benchmarks.cell import Record
 from benchmarks.groups import GROUPS
 from benchmarks.scores import AT_THE_FLOOR, NOISE
 from benchmarks.tables import table
@@ -45,6 +46,10 @@ def _paragraphs(run: dict[str, Any]) -> Iterator[str]:
             yield table(verdicts)
         if disturbed := [record["cell"] for record in records if record.get("disturbed")]:
             yield f"**Other processes ran meanwhile, so repeat:** {'; '.join(disturbed)}."
-        for record in records:
-            for fault in record.get("faults", ()):
-                yield f"**Results disagree** in {record['cell']}: {fault}."
+        yield from (f"**{line}**" for line in disagreements(records))
+
+
+def disagreements(records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
+        for fault in record.get("faults", ()):
+            yield f"Results disagree in {record['cell']}: {fault}."
