@@ -41,9 +41,9 @@ def test_a_steady_loop_neither_compiles_nor_allocates(rng, traced, kernels_loade
     for _ in range(4):
         y = network.forward(x, skip)
         dx, dskip = network.backward(x, skip, grad=g)
-    assert traced()[1] < network.workspace_bytes + 3 * SLACK < y.nbytes == dx.nbytes == dskip.nbytes
-    for rows in (300, 77):
-        network.forward(x[:rows], skip[:rows])
+    for rows in (300, 77, 200):
+        y = network.forward(x[:rows], skip[:rows])
+    assert traced()[1] < network.workspace_bytes + 3 * SLACK < y.nbytes < dx.nbytes == dskip.nbytes
     assert kernels_loaded() == loaded
 
 

@@ -1,7 +1,6 @@
 """The life cycle that layers and networks share."""
 
 import copy
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Self
@@ -182,8 +181,6 @@ class Component:
         for parameter in self._parameters.values():
             if training and parameter.layout.nbytes < SMALLEST_RESERVED:  # the rest have buffers
                 parameter.gradient_or_zeros()
-        del examples
-        gc.collect()  # planning a call leaves its arrays in a cycle, and so the buffers taken
         return build.summary()
 
     def _home(self) -> Place:
