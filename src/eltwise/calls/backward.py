@@ -61,6 +61,7 @@ def _factor(call: Call, keep: Any) -> Node | None:
 
 def _assign(call: Call, slot: int, terms: Sequence[Term], keep: Node | None) -> None:
     layout, zero = call.layouts[slot], constant(0)
+    terms = [term for term in terms if 0 not in term.shape]
     values = values_only(tuple(term.value for term in terms))
     cuts = {tuple(step.siblings() for step in term.path) for term in terms}
     paths = {term.path for term in terms}

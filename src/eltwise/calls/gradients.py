@@ -71,7 +71,7 @@ class Gradients:
             seed = self._add(grad, "grad")
             if mask is not None:
                 output = where(Symbol(self._add(mask, "mask")), 0, Symbol(output)).node
-            if output.dtype.is_float and 0 not in shape:
+            if output.dtype.is_float:
                 yield shape, output, seed
 
     def _add_saved_outputs(self) -> Iterator[tuple[Node, Node]]:

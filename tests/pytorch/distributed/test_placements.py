@@ -125,15 +125,7 @@ def test_layouts_that_disagree_are_redistributed(case):
             OPS[name][0](*inputs)
 
 
-# On a rank with an empty piece, gradients are constants that autograd cannot differentiate.
-WITH_EMPTY_PIECES = {
-    *("empty", "one row", "empty parameter", "0-d parameter", "number", "grid, one axis"),
-    *("saved output", "unrelated results", "split elsewhere"),
-    *("two axes", "the smaller moves", "partial, scattered"),
-}
-
-
-@pytest.mark.parametrize("case", sorted((AGREEING | DISAGREEING).keys() - WITH_EMPTY_PIECES))
+@pytest.mark.parametrize("case", AGREEING | DISAGREEING)
 @on_every_rank
 def test_third_derivatives(case):
     name, shape, arguments, *_ = (AGREEING | DISAGREEING)[case]
