@@ -46,6 +46,17 @@ def test_numbers_powers_and_several_results_are_translated(library):
     np.testing.assert_allclose(as_arrays(function(CONVERSIONS[library](x))), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("text", ["glu(x)", "swiglu(x)"])
+def test_packed_gated_units_are_translated(text, rng):
+    x = rng.standard_normal((3, 8))
+    np.testing.assert_allclose(translate(text, "torch")(torch.tensor(x)), ew.parse(text)(x))
+
+
+def test_a_setting_is_never_ignored():
+    with pytest.raises(ew.ParseError, match="no leaky_relu with these settings"):
+        translate("leaky_relu(x, negative_slope=0.5)", "numpy")(np.ones(3))
+
+
 def test_a_bare_name_stands_for_the_built_in():
     assert formula_subject("snake").title == "snake(x, alpha)"
 

@@ -57,6 +57,7 @@ _DEFINITIONS = {
     "swiglu": "silu(x) * up",
     "tanhshrink": "x - tanh(x)",
 }
+_GATED = {"glu", "geglu", "reglu", "swiglu"}  # which also take their two inputs packed
 _LARGEST_WHOLE_POWER = 8
 
 
@@ -126,13 +127,27 @@ class _Vocabulary(Mapping[str, Function]):
         if name in _FALSE_FRIENDS or not found:
             if name not in _DEFINITIONS:
                 raise ParseError(f"it has no {name}")
-            return _Translation(_DEFINITIONS[name], self).evaluate
+            return self._defined(name)
         function: Function = found[0]
         if (self._library, name) == ("jax", "gelu"):
             return lambda x, approximate="none": function(x, approximate != "none")
         if self._library == "torch" and name in _NEED_TENSORS:
             return partial(_on_tensors, self._modules[-1].scalar_tensor, function)
         return function
+
+    def _defined(self, name: str) -> Function:
+        definition = _Translation(_DEFINITIONS[name], self)
+        count, evaluate = len(definition.__signature__.parameters), definition.evaluate
+
+        def call(*args: Any, **settings: Any) -> Any:
+            if name in _GATED and len(args) == 1:
+                half = args[0].shape[-1] // 2
+                args = args[0][..., :half], args[0][..., half:]
+            if settings or len(args) != count:
+                raise ParseError(f"it has no {name} with these settings")
+            return evaluate(*args)
+
+        return call
 
 
 def _on_tensors(scalar_tensor: Function, function: Function, *args: Any) -> Any:
