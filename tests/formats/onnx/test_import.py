@@ -50,6 +50,15 @@ def test_a_weight_with_two_readers_stays_one_parameter(tmp_path):
     assert_allclose(network.fused.backward(X, weight, grad=1)[1], 2 * X * weight)
 
 
+def test_regions_that_share_a_weight_each_hold_it(tmp_path):
+    body = "a = Mul(x, w)  s = Softmax(a)  b = Add(s, w)  y = Div(b, w)"
+    first, second = ew.load_regions(model_file(tmp_path, f"{ONE} {{ {body} }}", w=X + 9)).values()
+    assert (first.inputs, first.result_count, second.inputs) == (("x",), 1, ("s",))
+    (one,), (other,) = first.parameters.values(), second.parameters.values()
+    assert np.shares_memory(one, other)
+    assert_allclose(second(X), (X + one) / one)
+
+
 def test_integer_arithmetic_and_other_domains_are_foreign(tmp_path):
     body = "s = Shape(x)  t = Add(s, s)  a = Tanh(x)  b = Tile(a, t)  y = own.Relu(b)"
     path = model_file(tmp_path, f"(float[6] x) => (float[N] y) {{ {body} }}")

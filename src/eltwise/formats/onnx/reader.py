@@ -1,6 +1,5 @@
 """An ONNX graph as steps."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,10 @@ from eltwise.formats import limits
 from eltwise.formats.model import Model, Step
 from eltwise.formats.onnx import operators
 from eltwise.formats.onnx.nodes import VIEWS, Reading, is_standard, reading_of
+from eltwise.formats.onnx.steps import holder, step_for, with_tied_parameters
 from eltwise.formats.onnx.tensors import Tensors, constant_of
 from eltwise.formats.reading import read_bytes, within
-from eltwise.graph.dtypes import BOOL, STORED
+from eltwise.graph.dtypes import STORED
 
 
 def read(path: Path) -> Model:
@@ -40,12 +40,14 @@ def read(path: Path) -> Model:
             reading = reading_of(node, opset, tensors, used)
             if not _becomes_constant(node, reading, tensors):
                 nodes.append((node, reading))
-    steps = list(_steps(_without_idle(nodes, tensors), tensors, inputs, outputs))
+    steps = list(_steps(_without_idle(nodes, tensors), tensors, inputs))
+    steps += [holder(name, tensors.value(name)) for name in outputs if name in tensors.constants]
     # So that it can be written again before it is built.
     ranks = [len(tensors.shapes[name]) if name in tensors.shapes else None for name in inputs]
     facts = {"dtypes": [str(tensors.dtypes.get(name)) for name in inputs], "ranks": ranks}
     name = graph.name if graph.name.strip() else path.stem
-    return Model(name, tuple(inputs), outputs, steps, metadata={"onnx": facts})
+    found = Model(name, tuple(inputs), outputs, steps, metadata={"onnx": facts})
+    return with_tied_parameters(found)
 
 
 def _parsed(data: bytes) -> tuple[Any, int]:
@@ -134,24 +136,9 @@ def _without_idle(
 
 
 def _steps(
-    nodes: list[tuple[Any, Reading | None]],
-    tensors: Tensors,
-    inputs: list[str],
-    outputs: tuple[str, ...],
+    nodes: list[tuple[Any, Reading | None]], tensors: Tensors, inputs: list[str]
 ) -> Iterator[Step]:
-    """A constant is a setting if it is a number, and otherwise a parameter.
-
-    One with several readers gets a layer of its own, so that it stays one parameter.
-    """
-    readers = Counter(name for _, item in nodes if item for name in item.operands.values())
     known = set(inputs)
-
-    def holder(name: str) -> Step:
-        known.add(name)
-        return Step(
-            name, "Constant", (), (name,), operators.identity, {}, {"x": tensors.value(name)}
-        )
-
     for node, reading in nodes:
         label = _label(node)
         if reading is None:
@@ -159,36 +146,9 @@ def _steps(
             reads = [name for name in _reads(node) if name in known or name in node.input]
             sources = tuple(name for name in reads if name not in tensors.constants)
             kind = node.op_type if is_standard(node) else f"{node.domain}.{node.op_type}"
-            yield Step(label, kind, sources, tuple(filter(None, node.output)))
-            known.update(node.output)
-            continue
-        settings, parameters, arrays = dict(reading.settings), {}, {}
-        with within(f"node {label!r}"):
-            for argument, name in reading.operands.items():
-                if tensors.is_number(name) and node.op_type in operators.VARIADIC:
-                    settings["numbers"] = (*settings.get("numbers", ()), float(tensors.value(name)))
-                elif tensors.is_number(name):
-                    value = tensors.value(name)
-                    settings[argument] = (
-                        bool(value) if tensors.dtypes[name] is BOOL else float(value)
-                    )
-                elif name in tensors.constants and readers[name] == 1:
-                    parameters[argument] = tensors.value(name)
-                else:
-                    if name in tensors.constants and name not in known:
-                        yield holder(name)
-                    arrays[argument] = name
-        if node.op_type == "Clip" and settings.get("min", -np.inf) > settings.get("max", np.inf):
-            settings["min"] = settings["max"]  # which wins in ONNX
-        yield Step(
-            label,
-            node.op_type,
-            tuple(arrays.values()),
-            reading.outputs,
-            reading.op,
-            settings,
-            parameters,
-            arguments=tuple(arrays),
-        )
-        known.update(reading.outputs)
-    yield from (holder(name) for name in outputs if name in tensors.constants and name not in known)
+            step = Step(label, kind, sources, tuple(filter(None, node.output)))
+        else:
+            with within(f"node {label!r}"):
+                step = step_for(label, node.op_type, reading, tensors)
+        known.update(step.outputs)
+        yield step

@@ -30,6 +30,7 @@ class Tensors:
     def __init__(self, graph: Any, folder: Path) -> None:
         self._folder = folder
         self._bytes_read = 0
+        self._values: dict[str, Any] = {}
         self.dtypes: dict[str, DType | None] = {}
         self.shapes: dict[str, tuple[int | None, ...]] = {}
         # Read only when an element-wise node needs them: a model's weights may be huge.
@@ -55,6 +56,12 @@ class Tensors:
         return shape[axis] if -len(shape) <= axis < len(shape) else None
 
     def value(self, name: str) -> Any:
+        """The same array for every reader."""
+        if name not in self._values:
+            self._values[name] = self._read(name)
+        return self._values[name]
+
+    def _read(self, name: str) -> Any:
         tensor = self.constants[name]
         dtype = self.dtypes[name]
         if dtype is None or min(tensor.dims, default=0) < 0:
