@@ -142,6 +142,12 @@ def test_input_past_the_limits_is_refused_in_little_memory(tmp_path):
     write_zip(file("operations"), changed((*WAVE, "operations"), [["neg", [0]]] * 200_001))
     step = {"component": {"type": "layer", "name": "a", "op": "relu", "inputs": []}, "sources": []}
     write_zip(file("layers"), changed(("component", "steps"), [step] * 100_001))
+    layer = step["component"] | {"parameters": {f"p{index}": "t" for index in range(250)}}
+    steps = [step | {"component": layer}] * 50
+    for _ in range(30):
+        inner = {"type": "network", "name": "n" * 999, "inputs": [], "steps": steps, "outputs": []}
+        steps = [step | {"component": inner}]
+    write_zip(file("dotted names"), changed(("component", "steps"), steps))
     with file("ZIP entries").open("wb") as stream:  # sparse: all directory, by its own account
         stream.seek(2**30)
         stream.write(struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 9, 9, 2**30, 0, 0))
@@ -157,7 +163,7 @@ def test_input_past_the_limits_is_refused_in_little_memory(tmp_path):
             except ew.FormatError as error:
                 print(path.stem in str(error).removeprefix(str(path)) or error)
     """)
-    assert printed.split("\n") == ["True"] * 9
+    assert printed.split("\n") == ["True"] * 10
 
 
 def _load_and_run(path):

@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -65,11 +67,12 @@ def test_its_own_cases_pass_through_layers(opened, name, count, device):
     document, checked = json.loads((DATA / f"test_case_{name}.json").read_bytes()), 0
     for test in document["tests"]:
         layer = opened({"type": document["operator"], "options": test["options"]}, device=device)
-        for case in test["cases"]:
-            if "in_tensors" in case:
-                layer.release()
-                layer.build(*case["in_shapes"], training="in_diffs" in case)
-                assert list(map(list, layer.output_shapes)) == case["out_shapes"]
+        with_values = (case for case in test["cases"] if "in_tensors" in case)
+        for shapes, (first, *others) in groupby(with_values, itemgetter("in_shapes")):
+            layer.release()
+            layer.build(*shapes, training="in_diffs" in first)
+            assert list(map(list, layer.output_shapes)) == first["out_shapes"]
+            for case in (first, *others):
                 _check_case(layer, case)
                 checked += 1
     assert checked == count
@@ -202,6 +205,16 @@ def test_text_as_people_save_it(tmp_path):
     path.write_text(text.replace("2", "two"))
     with pytest.raises(ew.FormatError, match=r"NET\.JS: it is not valid JSON .*line 3"):
         load(path)
+
+
+def test_any_name_and_a_shape_with_points_will_do(opened):
+    document = network(operator("my\u00a0abs", "Abs", [""], "y"))
+    net = opened(document | {"inputs": [{"name": "", "shape": [2.0]}]})
+    assert (net.inputs, net.outputs, net.metadata["tensors"]["inputs"]) == (
+        ("_",),
+        ("my_abs",),
+        [""],
+    )
 
 
 def test_a_misspelt_option_is_reported_and_passed_over_as_dlprimitives_does(opened):

@@ -8,6 +8,7 @@ from eltwise.formats.model import Model, Names, Step
 from eltwise.formats.reading import within
 from eltwise.formats.regions import Dataflow, Region, Tensor
 from eltwise.layers import Layer, Network, Source
+from eltwise.layers.names import MAX_NAME_LENGTH
 
 _MOST_LISTED = 10
 
@@ -21,8 +22,10 @@ def component_of(model: Model, device: str | None) -> Layer | Network:
         )
     if not model.steps:
         raise FormatError("it has no layers.")
+    if not model.outputs:
+        raise FormatError("it has no outputs.")
     if model.is_layer:
-        return _layer(model.steps[0], model.steps[0].name, device)
+        return _layer(model.steps[0], _label(model.steps[0]), device)
     network = _network(model.name, flow, flow.whole(), device)
     network.metadata.update(copy.deepcopy(model.metadata))
     return network
@@ -55,7 +58,13 @@ def _refuse_foreign(steps: list[Step]) -> None:
 
 
 def _label(step: Step) -> str:
-    return step.name or step.kind
+    return _printable(step.name or step.kind)
+
+
+def _printable(name: str) -> str:
+    """A file may hold any name, and a network may not. There is room left for a number."""
+    kept = "".join(c if c.isprintable() else "_" for c in name[: MAX_NAME_LENGTH - 16])
+    return kept if kept.strip() else "_"
 
 
 def _layer(step: Step, name: str, device: str | None = None) -> Layer:
@@ -66,7 +75,7 @@ def _layer(step: Step, name: str, device: str | None = None) -> Layer:
         if len(arguments) != len(step.inputs):
             raise FormatError(f"{step.kind} cannot take {len(step.inputs)} inputs.")
         layer = Layer(
-            name or step.kind,
+            name,
             step.op,
             device=device,
             parameters=step.parameters,
@@ -83,7 +92,7 @@ def _layer(step: Step, name: str, device: str | None = None) -> Layer:
 
 def _network(name: str, flow: Dataflow, region: Region, device: str | None) -> Network:
     names = Names()  # a network has one set of names for what a file keeps apart
-    inputs = [names.new(tensor.name) for tensor in region.inputs]
+    inputs = [names.new(_printable(tensor.name)) for tensor in region.inputs]
     sources: dict[Tensor, Source] = dict(zip(region.inputs, inputs, strict=True))
     layers = {}
     for position in region.steps:
@@ -91,11 +100,13 @@ def _network(name: str, flow: Dataflow, region: Region, device: str | None) -> N
         layer = layers[position] = _layer(step, names.new(_label(step)))
         for tensor in results:
             sources[tensor] = layer.name if len(results) == 1 else (layer.name, tensor.result)
-    network = Network(name, inputs, [sources[tensor] for tensor in region.outputs], device)
+    network = Network(_printable(name), inputs, [sources[tensor] for tensor in region.outputs])
     for position, layer in layers.items():
         network.add(layer, *(sources[tensor] for tensor in flow.reads[position]))
     network.metadata["tensors"] = {
         "inputs": [tensor.name for tensor in region.inputs],
         "outputs": [tensor.name for tensor in region.outputs],
     }
+    if device is not None:
+        network.set_context(device)  # last, so that a parameter of several layers moves once
     return network

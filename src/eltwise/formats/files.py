@@ -112,7 +112,7 @@ def _as_path(path: object) -> Path:
 
 def _device(wanted: str | None, found: Model | Nested, path: Path) -> str | None:
     if wanted != SAVED:
-        return wanted
+        return None if wanted is None else Context(wanted).device
     try:
         return Context(found.device).device
     except DeviceError as error:

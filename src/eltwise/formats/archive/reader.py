@@ -55,32 +55,36 @@ def manifest_in(text: str) -> schema.Manifest:
 
 
 def _check_limits(manifest: schema.Manifest) -> None:
-    sizes = [
-        [len(graph.operations) + 1 for graph in formula.graphs] for formula in manifest.formulas
-    ]
+    sizes = [list(map(_size, formula.graphs)) for formula in manifest.formulas]
     limits.STORED_NODES.check(sum(map(sum, sizes)))
-    # Each layer traces its formula afresh, so a formula counts as often as it is used.
-    costs = {
-        position: max(own, default=0) + len(manifest.formulas[position].variants) // 16
-        for position, own in enumerate(sizes)
-    }
-    entries = list(_walk(manifest.component, 0))
-    limits.STEPS.check(len(entries))
-    used = [entry.op for entry in entries if isinstance(entry, schema.Layer)]
-    limits.NODES.check(sum(costs.get(op, 0) for op in used if isinstance(op, int)))
-    for entry in entries:
+    costs: dict[int | str, int] = {}
+    for position, formula in enumerate(manifest.formulas):
+        costs[position] = max(sizes[position], default=0) + len(formula.variants) // 16
+        limits.ARGUMENTS.check(max((len(item.types) for item in formula.variants), default=0))
+    operations = characters = 0
+    for count, (entry, depth, prefix) in enumerate(_walk(manifest.component, 0, 0)):
+        limits.STEPS.check(count)
         if isinstance(entry, schema.Layer):
             limits.ARGUMENTS.check(len(entry.inputs) + len(entry.parameters))
-    for formula in manifest.formulas:
-        limits.ARGUMENTS.check(max((len(item.types) for item in formula.variants), default=0))
+            # Each layer traces its formula afresh, and each network around it names its parameters.
+            limits.NODES.check(operations := operations + costs.get(entry.op, 0))
+            lengths = (prefix + len(name) for name in ("", *entry.parameters))
+            limits.NAMES.check(characters := characters + depth * sum(lengths))
 
 
-def _walk(entry: _Entry, depth: int) -> Iterator[_Entry]:
+def _size(graph: schema.Graph) -> int:
+    """In operations, of which a long list of operands or results counts as several."""
+    results = 1 if isinstance(graph.results, int) else len(graph.results)
+    return results + sum(1 + len(item.operands) // 4 for item in graph.operations)
+
+
+def _walk(entry: _Entry, depth: int, prefix: int) -> Iterator[tuple[_Entry, int, int]]:
+    """Each entry with its depth, and the length of its dotted name."""
     limits.NESTING.check(depth)
-    yield entry
+    yield entry, depth, prefix
     if isinstance(entry, schema.Network):
         for step in entry.steps:
-            yield from _walk(step.component, depth + 1)
+            yield from _walk(step.component, depth + 1, prefix + len(step.component.name) + 1)
 
 
 def _tensors(data: bytes) -> dict[str, Any]:

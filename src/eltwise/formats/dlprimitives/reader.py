@@ -27,9 +27,14 @@ TypeName = Literal[
 
 
 class Input(Struct):
-    shape: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(max_length=8)]
+    shape: Annotated[list[int | float], Meta(max_length=8)]
     name: str = "data"
     dtype: TypeName = "float"
+
+    def __post_init__(self) -> None:
+        if any(length < 0 or length % 1 for length in self.shape):  # to dlprimitives, 8.0 is 8
+            raise ValueError("`shape` must hold whole numbers from 0 up")
+        self.shape = list(map(int, self.shape))
 
 
 class _Output(Struct):
@@ -57,7 +62,7 @@ def read(path: Path) -> Model:
     text = read_text(path)
     check_size(text)
     document = parsed(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)), dict[str, Any])
-    name = path.stem if path.stem.isprintable() and path.stem.strip() else "model"
+    name = path.stem
     if "type" in document and "operators" not in document:
         inputs = ["a", "b"] if document["type"] == "Elementwise" else ["x"]
         entry = {"name": name, "inputs": inputs, "outputs": ["y"]} | document
