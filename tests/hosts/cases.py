@@ -99,7 +99,7 @@ def check(case, wrap, unwrap, ulps, seed=0):
         return None if y.dtype == bool else normal(rng, *y.shape)
 
     results = compare(case.op)
-    compare(case.op, dtype=np.float16)
+    compare(case.op, dtype=np.dtype("float16"))
     compare(case.op.backward, grad=map_leaves(grad_like, results), wrt=case.wrt)
     compare(case.op.backward, grad=map_leaves(lambda _: 1.0, results), wrt=case.wrt)
 

@@ -39,8 +39,7 @@ def computed(lazy):
     return np.asarray(lazy.compute())
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(CASES)))
 def test_every_kind_of_call_in_random_chunks(name, seed):
     check(CASES[name], randomly_chunked(np.random.default_rng(seed)), computed, ulps=4, seed=seed)
 

@@ -134,6 +134,7 @@ def test_types_are_promoted_as_jax_does():
     assert ew.exp(half, dtype=jnp.float32).dtype == jnp.float32
 
 
+@pytest.mark.filterwarnings("error")
 def test_numbers_and_integers_stay_exact_without_float64():
     decay = ew.fuse(lambda x, beta: x * (1 - beta))
     assert decay(jnp.ones(1), 0.999999999)[0] == np.float32(1 - 0.999999999)

@@ -159,4 +159,6 @@ def test_mistakes(rng):
         product(a, pd.Series(a.data))
     with pytest.raises(ew.ArgumentTypeError, match="`a` has type <U1"):
         product(xr.DataArray(["x"]), 1)
+    with pytest.raises(ew.ArgumentTypeError, match="`dtype` is"):
+        ew.exp(a.chunk(), dtype=[1])
     assert "kernel on cpu" in ew.exp.explain(a)

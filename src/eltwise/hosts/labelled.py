@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from eltwise.arrays.ndarray import as_plain
 from eltwise.calls.call import Call, Request, operands_in
 from eltwise.calls.dispatch import FORWARD, Args, Direction, Dispatcher, Kwargs
@@ -61,8 +63,10 @@ def _read(formula: Formula, direction: Direction, request: Request) -> _Reading:
     )
 
 
-def _without_lists(name: str, value: Any) -> Any:
-    return value if name in ("dtype", "out") or hasattr(value, "shape") else as_plain(value, name)
+def _plain(name: str, value: Any) -> Any:
+    """An operand without labels. An array with one of NumPy's types is left to its own route."""
+    has_type = isinstance(getattr(value, "dtype", None), np.dtype)
+    return value if has_type or name in ("dtype", "out") else as_plain(value, name)
 
 
 _READINGS = Plans(_read)
@@ -102,9 +106,10 @@ class LabelledCall:
         self._dispatcher, self._arguments = dispatcher, (args, kwargs)
         leaves = dispatcher.named_leaves(args, kwargs)
         self.names = [name for name, _ in leaves]
-        self.originals = [_without_lists(name, value) for name, value in leaves]
+        self.originals = [value for _, value in leaves]
         found = enumerate(map(self.dims_of, self.originals))
         self._dims = {leaf: dims for leaf, dims in found if dims is not None}
+        self.originals = [x[1] if n in self._dims else _plain(*x) for n, x in enumerate(leaves)]
         self.dims = self._all_dims()
         self._values = list(self.originals)
         self._plan()

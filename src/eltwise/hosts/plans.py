@@ -23,7 +23,7 @@ class Shapes(NumPyRules):
     """A library of arrays of which only shapes and types are known. It promotes as NumPy does."""
 
     def is_array(self, value: object) -> bool:
-        return hasattr(value, "shape") and not isinstance(value, type)
+        return hasattr(value, "shape") and not isinstance(value, type | np.dtype)
 
     def shape(self, array: Any) -> Shape:
         return tuple(array.shape)
@@ -70,5 +70,5 @@ class Plans(Generic[Plan]):
 
 def _described(value: object) -> object:
     if not isinstance(value, Operand):
-        return value
+        return value if isinstance(value, Hashable) else id(value)  # which planning will refuse
     return frozenset([(type(value.layout), value.layout)])  # which `trace_key` does not look into

@@ -29,8 +29,7 @@ def _sech_squared(x: Symbol) -> Symbol:
 
 
 def _gate(value: Symbol, x: Symbol) -> Symbol:
-    share = prim.sigmoid(x)
-    return where(share == 0, 0, value) * share
+    return where(x < math.log(x.dtype.tiny), 0, value) * prim.sigmoid(x)
 
 
 def _mish_terms(x: Symbol) -> tuple[Symbol, Symbol]:
@@ -76,5 +75,5 @@ def in_common_operations(outputs: tuple[Node, ...], own: Collection[str] = ()) -
 
     with COMPILE_LOCK:
         compute = compute_type(*arithmetic_types(outputs) - {NUMBER} or [FLOAT32])
-        values = rewrite(values_only(outputs, keep_detach=True), spelt_out)
-        return with_machine_types(values, compute)
+        typed = with_machine_types(values_only(outputs, keep_detach=True), compute)
+        return rewrite(typed, spelt_out)

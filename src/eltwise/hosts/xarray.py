@@ -36,7 +36,7 @@ class _XarrayCall(LabelledCall):
         data = value.data
         is_out = any(value is out for out in self._outs)
         if is_out and isinstance(data, np.ndarray) and data is not value.data:
-            raise ArgumentError("`out` is read from a file on each use. Call its load() first.")
+            raise ArgumentError("`out` is not an array in memory. If it is in a file, call load().")
         return data
 
     @property

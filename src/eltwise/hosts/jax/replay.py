@@ -11,7 +11,7 @@ from jax import lax
 from eltwise.arrays.ndarray import NUMPY, numpy_type
 from eltwise.calls.host_terms import _largest_terms
 from eltwise.graph.derive import values_only
-from eltwise.graph.dtypes import BOOL, FLOAT64, DType
+from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from eltwise.graph.node import Node, number, substitute, topological
 from eltwise.graph.symbol import Symbol, convert, truth
 from eltwise.hosts.flat import FlatGraph, KernelRoute, slot_of
@@ -20,6 +20,7 @@ from eltwise.locking import COMPILE_LOCK
 
 _COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
 _ARITHMETIC = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
+_LARGEST = FLOAT32.max
 _RENAMED = LOGICAL | _COMPARISONS | _ARITHMETIC
 
 
@@ -70,7 +71,7 @@ class Replay:
         for leaf, dtype in self._integers.items():
             if leaf.op == "number":
                 given[leaf.attr] = _whole(given[leaf.attr], dtype)
-        results: tuple[jax.Array, ...] = self._compiled(*given)
+        results: tuple[jax.Array, ...] = self._compiled(*map(_in_range, given))
         return results
 
     def _evaluate(self, *inputs: Any) -> tuple[jax.Array, ...]:
@@ -137,6 +138,12 @@ def _compared_with_integers(roots: Sequence[Node]) -> dict[Node, DType]:
         for leaf, other in (*pairs, *(pair[::-1] for pair in pairs))
         if leaf.op in ("number", "constant") and other.dtype.name in ("int32", "uint32")
     }
+
+
+def _in_range(value: Any) -> Any:
+    """JAX would warn of a number that overflows its widest type."""
+    overflows = type(value) is float and abs(value) > _LARGEST and jax_type(FLOAT64).itemsize == 4
+    return FLOAT32.round(value) if overflows else value
 
 
 def _whole(value: Any, dtype: DType) -> Any:

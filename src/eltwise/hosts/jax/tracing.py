@@ -23,6 +23,9 @@ def explaining_jax_calls() -> Iterator[None]:
     try:
         with jax.ensure_compile_time_eval():  # or under `jit`, `jnp.sqrt(2.0)` has no value yet
             yield
+    except UntraceableError as error:
+        _up_to_jax(error.__traceback__)
+        raise
     except TypeError as error:
         if repr(Symbol) not in str(error):  # which is how JAX names what it has refused
             raise
