@@ -34,7 +34,7 @@ _BETWEEN_SIGNAL_CHECKS = 20_000_000
 # Beyond the last-level cache, stores that bypass it are faster; within it they are much slower.
 _STREAMING_BYTES = 32 << 20
 # The hardware's own prefetching falls behind on several streams that are far from the core.
-_PREFETCHING_BYTES = 14 << 20
+_PREFETCHING_BYTES = 4 << 20
 
 
 class Launch(NamedTuple):

@@ -93,10 +93,10 @@ class Memory:
         alignment = self._vectors.lanes * pattern.dtype.size
         at.store(self._raw(value, pattern), f", align {alignment}, !nontemporal !{{i32 1}}")
 
-    def prefetch(self, at: Value) -> None:
+    def prefetch(self, at: Value, *, to_write: bool) -> None:
         """Only a hint, so any address will do."""
-        read, keep_close, data = (Value(self._function, "i32", text) for text in "031")
-        self._function.call("llvm.prefetch.p0", "void", at, read, keep_close, data)
+        writes, keep_close, data = (Value(self._function, "i32", str(n)) for n in (+to_write, 3, 1))
+        self._function.call("llvm.prefetch.p0", "void", at, writes, keep_close, data)
 
     @property
     def _alignment(self) -> Value:

@@ -17,6 +17,8 @@ from eltwise.graph.node import Node, topological
 
 _BEFORE_LOOPS = -1
 _PREFETCH_DISTANCE = 4096
+_PREFETCHED = {Lanes.DENSE: 1, Lanes.ALTERNATE: 2}  # elements from one lane to the next
+_CACHE_LINE = 64
 
 
 class Cursor(NamedTuple):
@@ -27,6 +29,7 @@ class Cursor(NamedTuple):
     strides: Sequence[Value]
     mover: Value | None = None  # what fills or empties its buffer, if it is to be staged
     is_buffer: bool = False  # on the stack, and already holding the current block
+    ahead: Value | None = None  # how many bytes further on to prefetch
 
     def advanced(self, axis: int, index: Value) -> "Cursor":
         if not self.pattern.moves[axis]:
@@ -84,7 +87,7 @@ class Sweep:
                 depths[item] = max((depths[arg] for arg in item.args), default=_BEFORE_LOOPS)
             self._terms.setdefault(depths[item], []).append(item)
         self._unroll = self._copies_worth_having(operands) if unroll else 0
-        self._descend(0, operands)
+        self._descend(0, operands.map(self._looking_ahead) if self._hints else operands)
 
     def _copies_worth_having(self, operands: Operands) -> int:
         """Enough independent vectors to hide latency, and few enough to compile quickly."""
@@ -181,7 +184,8 @@ class Sweep:
     ) -> None:
         """Every load comes before every store, so an output may be one of the inputs."""
         vectors = self._vectors
-        self._prefetch(copies)
+        if self._hints:
+            self._prefetch(copies[0], len(copies), self._hints)
         values = self._evaluate(self._axis, copies, mask)
         for position, (item, _) in enumerate(copies[0].stores):
             cursors = [operands.stores[position][1] for operands in copies]
@@ -198,15 +202,31 @@ class Sweep:
                     term = vectors.widen(term)
                 self._store(cursor, None, vectors.add(self._load(cursor, None), term))
 
-    def _prefetch(self, copies: Sequence[Operands]) -> None:
-        cursors = [
-            cursor for operands in copies for _, cursor in operands.loads if not cursor.is_buffer
-        ]
-        streams = [c for c in cursors if all(c.pattern.moves) and c.pattern.lanes is Lanes.DENSE]
-        if self._hints and streams:
-            with self._function.when(self._hints.prefetching):
-                for cursor in streams:
-                    self._memory.prefetch(cursor.at + _PREFETCH_DISTANCE)
+    def _looking_ahead(self, cursor: Cursor) -> Cursor:
+        """Rows may have gaps between them, so after a short one comes the same place in another."""
+        pattern = cursor.pattern
+        if cursor.is_buffer or not all(pattern.moves) or pattern.lanes not in _PREFETCHED:
+            return cursor
+        ahead = self._function.word(_PREFETCH_DISTANCE)
+        if len(self._extents) > 1:
+            row = self._extents[-1] * cursor.strides[-1]
+            rows = (row + (_PREFETCH_DISTANCE - 1)) // row
+            ahead = (row < 4 * _PREFETCH_DISTANCE).select(rows * cursor.strides[-2], ahead)
+        return cursor._replace(ahead=ahead)
+
+    def _prefetch(self, operands: Operands, vectors: int, hints: Hints) -> None:
+        def fetch(pairs: Sequence[tuple[Node, Cursor]], to_write: bool) -> None:
+            for _, cursor in pairs:
+                if cursor.ahead:
+                    start = cursor.at + cursor.ahead
+                    pitch = _PREFETCHED[cursor.pattern.lanes] * cursor.pattern.dtype.size
+                    for offset in range(0, vectors * self._vectors.lanes * pitch, _CACHE_LINE):
+                        self._memory.prefetch(start + offset, to_write=to_write)
+
+        with self._function.when(hints.prefetching):
+            fetch(operands.loads, to_write=False)
+            with self._function.when(~hints.streaming):
+                fetch(operands.stores, to_write=True)
 
     def _store_all(
         self, cursors: Sequence[Cursor], mask: Value | None, values: Sequence[Value]
