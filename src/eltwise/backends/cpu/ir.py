@@ -97,6 +97,13 @@ class Value:
     def max(self, other: Operand) -> Value:
         return (self > other).select(self, self.like(other))
 
+    def opaque(self) -> Value:
+        """The same value, at no cost, but not one that LLVM can analyse as a loop's counter.
+
+        It would otherwise spend up to half of a kernel's compile time on choosing addresses.
+        """
+        return self ^ 0
+
     def cast(self, opcode: str, type: str) -> Value:
         return self.function.emit(type, f"{opcode} {self} to {type}")
 
@@ -228,7 +235,7 @@ class Function:
             index = counter.value
             proceed_if(index < stop)
             yield index
-            counter.value = index + step
+            counter.value = (index + step).opaque()
 
     def __str__(self) -> str:
         parameters = ", ".join(map(str, self.args))

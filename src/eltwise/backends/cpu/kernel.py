@@ -99,10 +99,15 @@ class _Kernel:
                 stores.append((as_stored(value, old.dtype, output.keep, old), writer))
         operands = Operands(loads, self._expanded(stores), self._expanded(sums))
 
+        # What is left at the end of each row would take back what eight copies gain.
+        most_copies = 8 if spec.rank == 1 else 4
+
         def sweep(sizes: Sequence[Value], operands: Operands) -> None:
             # A square's rows are too short, and too far apart, for either hint to help.
             useful = None if spec.blocking is Blocking.SQUARES else hints
-            Sweep(self._vectors, sizes, self._numbers, hints=useful).emit(operands)
+            Sweep(self._vectors, sizes, self._numbers, hints=useful).emit(
+                operands, most_copies=most_copies
+            )
 
         if spec.blocking:
             Blocks(self._vectors, spec.blocking, parameters.block_rows, extents, sweep).emit(
@@ -123,10 +128,9 @@ class _Kernel:
             at += coordinate * step
         # Strides that the pattern fixes are constants, which fold into addresses.
         strides = list(walk.strides)
-        elements = {Lanes.DENSE: 1, Lanes.REVERSED: -1, Lanes.ALTERNATE: 2}.get(pattern.lanes)
-        if elements and pattern.moves[-1]:
-            strides[-1] = self._function.word(elements * pattern.dtype.size)
-        return Cursor(pattern, at, strides)
+        if pattern.pitch:
+            strides[-1] = self._function.word(pattern.pitch)
+        return Cursor(pattern, at, strides, ahead=walk.ahead)
 
     def _zeroed_totals(self, extents: Sequence[Value]) -> list[Cursor]:
         """Those of each summed output, which are dense and lie end to end."""
@@ -164,4 +168,4 @@ class _Kernel:
         stores = self._expanded([(as_stored(_TOTALS, old.dtype, output.keep, old), target)])
         sizes = [extents[axis] for axis in kept] or [self._function.word(1)]
         operands = Operands([(_TOTALS, on_kept_axes(totals)), (old, target)], stores)
-        Sweep(self._vectors, sizes, self._numbers).emit(operands, unroll=False)
+        Sweep(self._vectors, sizes, self._numbers).emit(operands, most_copies=0)

@@ -35,6 +35,7 @@ _BETWEEN_SIGNAL_CHECKS = 20_000_000
 _STREAMING_BYTES = 32 << 20
 # The hardware's own prefetching falls behind on several streams that are far from the core.
 _PREFETCHING_BYTES = 4 << 20
+_PREFETCH_DISTANCE = 4096
 
 
 class Launch(NamedTuple):
@@ -66,7 +67,8 @@ class Launch(NamedTuple):
         for position, (access, steps) in enumerate(zip(nest.accesses, self.steps, strict=True)):
             movers = self.staging.movers.get(position, (None, None))
             addresses = (mover.address() if mover else 0 for mover in movers)
-            walks.append(Walk(place(access.slot), access.offset, access.strides, steps, *addresses))
+            start, ahead = (place(access.slot), access.offset), _ahead(access, nest.extents[-1])
+            walks.append(Walk(*start, access.strides, steps, ahead, *addresses))
         numbers = [place(slot) for slot in number_slots(self.spec.roots)]
         parameters = Parameters(
             prefetching=int(traffic > _PREFETCHING_BYTES),
@@ -79,6 +81,14 @@ class Launch(NamedTuple):
             numbers=numbers,
         )
         return [*header, *write_parameters(parameters)]
+
+
+def _ahead(access: Access, columns: int) -> int:
+    """Rows may have gaps between them, so after a short one comes the same place in another."""
+    row = abs(access.strides[-1]) * columns
+    if len(access.strides) > 1 and 0 < row < 4 * _PREFETCH_DISTANCE:
+        return -(-_PREFETCH_DISTANCE // row) * access.strides[-2]
+    return _PREFETCH_DISTANCE if access.strides[-1] > 0 else -_PREFETCH_DISTANCE
 
 
 @lru_cache(maxsize=1024)

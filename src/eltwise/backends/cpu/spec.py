@@ -40,6 +40,12 @@ class Pattern(NamedTuple):
     lanes: Lanes  # for a sum, as its totals are stored
     staged: bool = False
 
+    @property
+    def pitch(self) -> int | None:
+        """The bytes from one lane to the next, where the pattern fixes them."""
+        elements = {Lanes.DENSE: 1, Lanes.REVERSED: -1, Lanes.ALTERNATE: 2}.get(self.lanes)
+        return elements * self.dtype.size if elements and self.moves[-1] else None
+
 
 class Output(NamedTuple):
     pattern: Pattern
@@ -78,6 +84,7 @@ class Walk(NamedTuple, Generic[Word]):
     offset: Word
     strides: Sequence[Word]  # from one element to the next, along each axis
     steps: Sequence[Word]  # from one tile to the next
+    ahead: Word  # from an element to the one that is prefetched
     reader: Word  # the addresses of a staged operand's movers
     writer: Word
 
@@ -98,8 +105,8 @@ class Parameters(NamedTuple, Generic[Word]):
 def write_parameters(parameters: Parameters[int]) -> list[int]:
     prefetching, streaming, block_rows, extents, tile, tile_counts, walks, numbers = parameters
     words = [prefetching, streaming, block_rows, *extents, *tile, *tile_counts]
-    for slot, offset, strides, steps, reader, writer in walks:
-        words += (slot, offset, *strides, *steps, reader, writer)
+    for slot, offset, strides, steps, *others in walks:
+        words += (slot, offset, *strides, *steps, *others)
     return [*words, *numbers]
 
 
@@ -108,7 +115,7 @@ def read_parameters(spec: KernelSpec, words: Iterator[Word]) -> Parameters[Word]
         return list(islice(words, count))
 
     def walk() -> Walk[Word]:
-        return Walk(next(words), next(words), take(), take(), next(words), next(words))
+        return Walk(next(words), next(words), take(), take(), *take(3))
 
     return Parameters(
         next(words),

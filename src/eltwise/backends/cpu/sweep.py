@@ -16,8 +16,6 @@ from eltwise.graph.dtypes import FLOAT64
 from eltwise.graph.node import Node, topological
 
 _BEFORE_LOOPS = -1
-_PREFETCH_DISTANCE = 4096
-_PREFETCHED = {Lanes.DENSE: 1, Lanes.ALTERNATE: 2}  # elements from one lane to the next
 _CACHE_LINE = 64
 
 
@@ -43,6 +41,11 @@ class Operands(NamedTuple):
     loads: Sequence[tuple[Node, Cursor]]
     stores: Sequence[tuple[Node, Cursor]]
     sums: Sequence[tuple[Node, Cursor]] = ()  # added to totals
+
+    @property
+    def strided(self) -> int:
+        """How many are loaded or stored lane by lane."""
+        return sum(at.pattern.lanes is Lanes.STRIDED for _, at in (*self.loads, *self.stores))
 
     def map(self, change: Callable[[Cursor], Cursor]) -> "Operands":
         return Operands(*([(item, change(cursor)) for item, cursor in group] for group in self))
@@ -77,7 +80,8 @@ class Sweep:
         self._terms: dict[int, list[Node]] = {}
         self._hoisted: dict[Node, Value] = {}
 
-    def emit(self, operands: Operands, *, unroll: bool = True) -> None:
+    def emit(self, operands: Operands, *, most_copies: int) -> None:
+        """With `most_copies` of 0 there is only the masked body."""
         depths: dict[Node, int] = {}
         for leaf, cursor in operands.loads:
             moving = [axis for axis in range(self._axis + 1) if cursor.pattern.moves[axis]]
@@ -86,17 +90,15 @@ class Sweep:
             if item not in depths:
                 depths[item] = max((depths[arg] for arg in item.args), default=_BEFORE_LOOPS)
             self._terms.setdefault(depths[item], []).append(item)
-        self._unroll = self._copies_worth_having(operands) if unroll else 0
-        self._descend(0, operands.map(self._looking_ahead) if self._hints else operands)
+        self._unroll = min(self._copies_worth_having(operands), most_copies)
+        self._descend(0, operands)
 
     def _copies_worth_having(self, operands: Operands) -> int:
         """Enough independent vectors to hide latency, and few enough to compile quickly."""
-        work = len(self._terms.get(self._axis, ()))
-        for _, cursor in (*operands.loads, *operands.stores):
-            if cursor.pattern.lanes is Lanes.STRIDED:
-                work += 3 * self._vectors.lanes
-        # A sum brings a second kernel to compile, and gains next to nothing from four.
-        return 4 if work <= (64 if operands.sums else 200) else 2 if work <= 500 else 1
+        work = len(self._terms.get(self._axis, ())) + 3 * self._vectors.lanes * operands.strided
+        if 48 <= work <= 110 and not operands.strided:  # the processor itself overlaps short bodies
+            return 8
+        return 4 if work <= 260 else 2 if work <= 600 else 1
 
     def _descend(self, axis: int, operands: Operands) -> None:
         for item, (value,) in self._evaluate(axis - 1, [operands], None).items():
@@ -147,7 +149,7 @@ class Sweep:
                 proceed_if(index.value < edge.value)
                 mask = self._memory.within(index.value, extent)
                 self._body([operands.advanced(self._axis, index.value)], mask, running)
-                index.value += self._vectors.lanes
+                index.value = (index.value + self._vectors.lanes).opaque()
             go_on(index.value < extent)
             if self._unroll:
                 self._whole_vectors(operands, index, running)
@@ -165,7 +167,8 @@ class Sweep:
             first = operands.advanced(self._axis, index.value)
             starts = [function.word(lanes * copy) for copy in range(1, self._unroll)]
             self._body([first, *(first.advanced(self._axis, n) for n in starts)], None, running)
-            index.value = following
+            # Only with an address for every lane does LLVM's choice of them repay its time.
+            index.value = following if operands.strided else following.opaque()
 
     def _aligned_start(self, operands: Operands) -> Value | int:
         """An index of 0 or just below, from which whole vectors are stored aligned.
@@ -202,25 +205,12 @@ class Sweep:
                     term = vectors.widen(term)
                 self._store(cursor, None, vectors.add(self._load(cursor, None), term))
 
-    def _looking_ahead(self, cursor: Cursor) -> Cursor:
-        """Rows may have gaps between them, so after a short one comes the same place in another."""
-        pattern = cursor.pattern
-        if cursor.is_buffer or not all(pattern.moves) or pattern.lanes not in _PREFETCHED:
-            return cursor
-        ahead = self._function.word(_PREFETCH_DISTANCE)
-        if len(self._extents) > 1:
-            row = self._extents[-1] * cursor.strides[-1]
-            rows = (row + (_PREFETCH_DISTANCE - 1)) // row
-            ahead = (row < 4 * _PREFETCH_DISTANCE).select(rows * cursor.strides[-2], ahead)
-        return cursor._replace(ahead=ahead)
-
-    def _prefetch(self, operands: Operands, vectors: int, hints: Hints) -> None:
+    def _prefetch(self, operands: Operands, copies: int, hints: Hints) -> None:
         def fetch(pairs: Sequence[tuple[Node, Cursor]], to_write: bool) -> None:
-            for _, cursor in pairs:
-                if cursor.ahead:
-                    start = cursor.at + cursor.ahead
-                    pitch = _PREFETCHED[cursor.pattern.lanes] * cursor.pattern.dtype.size
-                    for offset in range(0, vectors * self._vectors.lanes * pitch, _CACHE_LINE):
+            for _, (pattern, at, *_, ahead) in pairs:
+                if ahead and pattern.pitch and all(pattern.moves):
+                    start, reach = at + ahead, copies * self._vectors.lanes * pattern.pitch
+                    for offset in range(0, reach, _CACHE_LINE if reach > 0 else -_CACHE_LINE):
                         self._memory.prefetch(start + offset, to_write=to_write)
 
         with self._function.when(hints.prefetching):

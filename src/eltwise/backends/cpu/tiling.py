@@ -18,6 +18,7 @@ from eltwise.plan.nest import Nest
 _LONGEST_SUMMED_ROW = 4096
 _LONGEST_ROW_OF_TOTALS = 2048
 _SHORTEST_ROW = 256
+_LONG_RUN = 2048
 _FEWEST_TILES = 8
 _TRANSPOSED_ROW = 1024
 _MOST_LANES = 16
@@ -85,11 +86,12 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
         return is_kept and (axis < last or tile[axis] > 64) and overflows()
 
     def is_too_large(axis: int) -> bool:
-        if axis < last or math.prod(tile) <= volume:
-            return math.prod(tile) > volume
-        # Short runs defeat the prefetcher, so a row is cut only to give threads something to do.
-        is_scarce = math.prod(tile_counts(nest.extents, tile)) < _FEWEST_TILES
-        return tile[axis] >= 2 * _SHORTEST_ROW and is_scarce
+        # Short runs defeat the prefetcher, so are made only to give threads something to do.
+        run = math.prod(tile[axis:])
+        if math.prod(tile) <= volume or run < 2 * _SHORTEST_ROW:
+            return False
+        is_long = axis < last and run >= 2 * _LONG_RUN
+        return is_long or math.prod(tile_counts(nest.extents, tile)) < _FEWEST_TILES
 
     budget = max(3 << 18, nest.bytes_moved() // 100)
     for axis in range(len(tile)):
@@ -131,5 +133,5 @@ def _even_cut(extent: int, limit: int) -> int:
     if extent <= limit:
         return extent
     size = -(-extent // -(-extent // limit))
-    grain = 64 if size >= _SHORTEST_ROW else _MOST_LANES if size > _MOST_LANES else 1
-    return min(size + -size % grain, limit)
+    grain = next(grain for grain in (128, 64, _MOST_LANES, 1) if grain == 1 or size >= 4 * grain)
+    return min(size + -size % grain, limit - limit % grain)
