@@ -8,6 +8,7 @@ from typing import NamedTuple
 from eltwise.backends.cpu import tiling
 from eltwise.backends.cpu.jit import Library
 from eltwise.backends.cpu.kernel import kernel_source
+from eltwise.backends.cpu.memory import PREFETCH_DISTANCE
 from eltwise.backends.cpu.runtime import LaunchHeader
 from eltwise.backends.cpu.spec import (
     KernelSpec,
@@ -35,7 +36,6 @@ _BETWEEN_SIGNAL_CHECKS = 20_000_000
 _STREAMING_BYTES = 32 << 20
 # The hardware's own prefetching falls behind on several streams that are far from the core.
 _PREFETCHING_BYTES = 4 << 20
-_PREFETCH_DISTANCE = 4096
 
 
 class Launch(NamedTuple):
@@ -86,9 +86,9 @@ class Launch(NamedTuple):
 def _ahead(access: Access, columns: int) -> int:
     """Rows may have gaps between them, so after a short one comes the same place in another."""
     row = abs(access.strides[-1]) * columns
-    if len(access.strides) > 1 and 0 < row < 4 * _PREFETCH_DISTANCE:
-        return -(-_PREFETCH_DISTANCE // row) * access.strides[-2]
-    return _PREFETCH_DISTANCE if access.strides[-1] > 0 else -_PREFETCH_DISTANCE
+    if len(access.strides) > 1 and 0 < row < 4 * PREFETCH_DISTANCE:
+        return -(-PREFETCH_DISTANCE // row) * access.strides[-2]
+    return PREFETCH_DISTANCE if access.strides[-1] > 0 else -PREFETCH_DISTANCE
 
 
 @lru_cache(maxsize=1024)

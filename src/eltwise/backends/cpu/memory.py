@@ -10,6 +10,8 @@ from eltwise.backends.cpu.spec import Lanes, Pattern
 from eltwise.backends.cpu.vectors import Vectors, element_type, mangled
 from eltwise.graph.dtypes import BOOL, FLOAT64
 
+PREFETCH_DISTANCE = 4096  # bytes
+
 
 class Memory:
     def __init__(self, vectors: Vectors) -> None:

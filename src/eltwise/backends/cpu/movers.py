@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from eltwise.backends.cpu.ir import Module, Value
 from eltwise.backends.cpu.jit import Library
-from eltwise.backends.cpu.memory import Memory
+from eltwise.backends.cpu.memory import PREFETCH_DISTANCE, Memory
 from eltwise.backends.cpu.target import Target
 from eltwise.backends.cpu.vectors import Vectors
 
@@ -75,7 +75,7 @@ def choose_copy(
     room = lanes * size - (columns - 1) * abs(across) - size  # in a vector, after one row
     is_regular = down >= 0 and not down % size and not across % size
     rows_in_a_vector = min(lanes // columns, room // down + 1 if down > 0 else lanes)
-    if not writes and is_regular and room >= 0 and rows_in_a_vector > (across in (0, size)):
+    if not writes and is_regular and room >= 0 and rows_in_a_vector > (across == 0):
         return Mover(pick_rows, size, lanes)
     if across == size:
         widest = min(target.vector_bytes // size, 1 << columns.bit_length() - 1)
@@ -111,7 +111,7 @@ def splat_rows(mover: Mover, vectors: Vectors, block: Transfer) -> None:
 
 
 def pick_rows(mover: Mover, vectors: Vectors, block: Transfer) -> None:
-    """Rows so short and close that one load spans several, and one shuffle lines them up."""
+    """Rows so short that one load spans as many as lie close, and one shuffle lines them up."""
     function, lanes, size = vectors.function, mover.lanes, mover.size
     memory, iota = Memory(vectors), vectors.integers(range(lanes))
     reach = block.across * (block.columns - 1)
@@ -129,6 +129,7 @@ def pick_rows(mover: Mover, vectors: Vectors, block: Transfer) -> None:
     def pick(first: Value, mask: Value) -> None:
         outside, inside = block.places(first, 0, size)
         run = memory.load_run(outside + lowest, vectors.type(mover.bits), mask)
+        memory.prefetch(outside + PREFETCH_DISTANCE, to_write=False)
         picked = [vectors.lane(run, vectors.lane(picks, lane)) for lane in range(lanes)]
         inside.store(vectors.from_lanes(picked), ", align 1")
 

@@ -22,6 +22,7 @@ from eltwise.plan.layout import Shape
 from eltwise.plan.nest import Nest
 
 _MOST_TRANSPOSED = 8  # for the stack's sake
+_LONGEST_FLAT_ROW = 512
 _BLOCK_BYTES = 24 << 10  # of all operands together, so that buffers stay in the first cache
 # Costs, in vector operations.
 _PER_ROW = 20
@@ -67,14 +68,14 @@ def choose_staging(nest: Nest, tile: Shape, target: Target) -> Staging:
         return position not in sums and down == size and across not in (0, size, -size, 2 * size)
 
     positions = range(len(accesses))
-    if columns == nest.extents[-1]:
-        awkward = {position: movers(position) for position in positions if not is_flat(position)}
-        buffers = sum(mover is not None for pair in awkward.values() for mover in pair)
-        rows = _flat_rows(nest, buffer_capacity(buffers))
+    if columns == nest.extents[-1] <= _LONGEST_FLAT_ROW:
+        awkward = [position for position in positions if not is_flat(position)]
+        accumulated = sum(n in writes and writes[n].keep is not None for n in awkward)
+        rows = _flat_rows(nest, buffer_capacity(len(awkward) + accumulated))
         copies = sum(bool(strides[position][0]) for position in awkward)
-        row_sums = sum(not strides[position][1] for position in sums)
+        row_sums = sum(not strides[position][1] for position in awkward if position in sums)
         if rows and _is_faster_flat(nest, lanes, copies, row_sums):
-            return Staging(Blocking.FLAT, rows, awkward)
+            return Staging(Blocking.FLAT, rows, {n: movers(n) for n in awkward})
     transposed = list(filter(is_transposed, positions))[:_MOST_TRANSPOSED]
     if transposed and min(nest.extents[-2:]) >= lanes:
         return Staging(Blocking.SQUARES, SQUARE, {n: movers(n) for n in transposed})
@@ -90,7 +91,7 @@ def _flat_rows(nest: Nest, capacity: int) -> int:
     columns = nest.extents[-1]
     per_element = sum(max(access.dtype.size, nest.compute.size) for access in nest.accesses)
     comfortable = max(_BLOCK_BYTES // per_element, 1024) // columns
-    rows = min(max(comfortable, 16), capacity // columns)
+    rows = min(max(comfortable, ROWS_SUMMED_TOGETHER), capacity // columns)
     grain = next((n for n in (64 // math.gcd(columns, 64), 32, 16) if n <= rows), 1)
     return rows - rows % max(grain, ROWS_SUMMED_TOGETHER)
 
