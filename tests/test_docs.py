@@ -4,18 +4,22 @@ import re
 
 import pytest
 
+from tests.conformance.backends import backend_named
 from tests.helpers import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/writing-ops.md", "docs/pytorch.md"])
-def test_the_examples_of_a_page_run_in_order(name):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL
-    )
-    assert blocks
-    assert run_python("\n".join([*blocks, "print('done')"])).endswith("done")
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    if page.name == "gpu.md":
+        backend_named("opencl")
+    script = [f"import os; os.chdir({str(tmp_path)!r})", *examples(page), "print('done')"]
+    assert run_python("\n".join(script)).endswith("done")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
