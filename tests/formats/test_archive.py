@@ -3,7 +3,9 @@
 import copy
 import itertools
 import json
+import os
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -32,6 +34,8 @@ from tests.formats.helpers import (
     write_zip,
 )
 from tests.helpers import ROOT, assert_same_bits, normal, run_python, snake
+
+KINDS = ["float64", "float32", "float16", "bfloat16", "bool", "weak", "number"]
 
 
 @pytest.fixture
@@ -114,12 +118,32 @@ def _traced(function, signature):
 
 
 def test_every_built_in_inside_a_formula_gives_the_same_graph_for_all_types():
-    kinds = ["float64", "float32", "float16", "bfloat16", "bool", "weak", "number"]
     for name, op in CATALOGUE.items():
         names = ["x", "min", "max"] if name == "clamp" else op.formula.required
         saved = SavedFormula(captured(name, op, len(names), len(names)), names)
-        for signature in itertools.product(kinds, repeat=len(names)):
+        for signature in itertools.product(KINDS, repeat=len(names)):
             assert _traced(saved, signature) == _traced(op, signature), (name, signature)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ELTWISE_TEST_SEEDS", "4"))))
+def test_a_random_formula_gives_the_same_graph_or_refuses(seed):
+    chance = random.Random(seed)
+    ops = chance.choices([op for op in CATALOGUE.values() if op is not ew.clamp], k=4)
+    picks = [chance.choices(range(5 + i), k=len(op.formula.required)) for i, op in enumerate(ops)]
+
+    def formula(*arrays):
+        values = [*arrays, 0.1]
+        for op, positions in zip(ops, picks, strict=True):
+            values.append(op(*(values[position] for position in positions)))
+        return tuple(values[5:])
+
+    if _traced(formula, ["float32"] * 4) is None:
+        pytest.skip("a gated unit was given a number")
+    saved = SavedFormula(captured("f", formula, 2, 4), "abcd")
+    for kinds in (KINDS[:4], KINDS):
+        for signature in [chance.choices(kinds, k=4) for _ in range(50)]:
+            found = _traced(saved, signature)
+            assert found == _traced(formula, signature) or (found is None and kinds is KINDS)
 
 
 def test_most_formulas_need_one_graph(path):
