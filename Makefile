@@ -22,7 +22,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 bench: .venv/ready
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.matrix
 
 accuracy: .venv/ready
 	$(BIN)/python -m tools.accuracy

@@ -141,7 +141,7 @@ if TYPE_CHECKING:
         WrongDeviceError,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 clip = clamp  # the array API's name
 
 __all__ = [
