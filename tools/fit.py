@@ -211,7 +211,7 @@ def normal_tail(bits: int) -> Fit:
         return mp.ncdf(-x) * mp.exp(x**2 / 2)
 
     # The activation bound widens with x², but only past the turning points of GELU and its slope.
-    degree = _pick(bits, 3, 8)
+    degree = _pick(bits, 3, 9)
     top, bottom, error = minimax(
         lambda x: (1 / ratio(x) - 2) / x,
         lambda x: x * ratio(x) / (1 + x**4 / (5 + x**2 / 2)),
