@@ -69,7 +69,8 @@ def horner(x: Symbol, coefficients: Sequence[Value]) -> Symbol:
 def polynomial(x: Symbol, table: Table) -> Symbol:
     """A long one runs as two chains, of the odd and even powers, to halve the wait for it."""
     coefficients = for_accuracy(x, table)
-    if len(coefficients) < _LONG:
+    # The two chains cancel, which unfused steps would leave too little margin for.
+    if len(coefficients) < _LONG or not offers("fma"):
         return horner(x, coefficients)
     even, odd = (horner(series_square(x), coefficients[first::2]) for first in (1, 2))
     return horner(x, (coefficients[0], even, odd))
