@@ -180,11 +180,7 @@ class Sweep:
             return 0
         lanes, size = self._vectors.lanes, targets[0].pattern.dtype.size
         past = (targets[0].at.cast("ptrtoint", "i64") // size) & (lanes - 1)
-        # It costs a masked vector or two, which streaming repays much sooner.
-        shortest = (
-            self._hints.streaming.select(8 * lanes, 32 * lanes) if self._hints else 32 * lanes
-        )
-        return (self._extents[self._axis] >= shortest).select(past * -1, 0)
+        return (self._extents[self._axis] >= 8 * lanes).select(past * -1, 0)
 
     def _body(
         self, copies: Sequence[Operands], mask: Value | None, running: Mapping[int, Variable]
