@@ -248,6 +248,7 @@ def test_no_byte_outside_an_array_is_touched():
             x, y = (guarded(3 * rows, dtype, at_end) for _ in range(2))
             for view in views:
                 ew.negative(view(x), out=view(y))
+                ew.negative(view(x), out=guarded(len(view(x)), dtype, not at_end))
             a, b = (guarded(19 * min(rows, 43), dtype, at_end) for _ in range(2))
             ew.negative(a.reshape(19, -1).T, out=b.reshape(-1, 19))
             ew.add(a.reshape(19, -1), a.reshape(19, -1), out=b.reshape(-1, 19).T)

@@ -74,14 +74,8 @@ class _Kernel:
         sizes = zip(parameters.extents, parameters.tile, coordinates, strict=True)
         extents = [(extent - tile * coordinate).min(tile) for extent, tile, coordinate in sizes]
         patterns = [pattern for _, pattern in spec.inputs] + [item.pattern for item in spec.outputs]
-        cursors = list(map(partial(self._cursor, coordinates), patterns, parameters.walks))
-        readers, writers = (
-            [
-                cursor._replace(mover=getattr(walk, mover) if cursor.pattern.staged else None)
-                for cursor, walk in zip(cursors, parameters.walks, strict=True)
-            ]
-            for mover in ("reader", "writer")
-        )
+        pairs = map(partial(self._cursors, coordinates), patterns, parameters.walks)
+        readers, writers = zip(*pairs, strict=True)
         loads = [(leaf, cursor) for (leaf, _), cursor in zip(spec.inputs, readers, strict=False)]
         stores, sums, finishes = [], [], []
         values = with_machine_types([item.value for item in spec.outputs], spec.compute)
@@ -99,30 +93,33 @@ class _Kernel:
                 stores.append((as_stored(value, old.dtype, output.keep, old), writer))
         operands = Operands(loads, self._expanded(stores), self._expanded(sums))
 
-        # What is left at the end of each row would take back what eight copies gain.
-        most_copies = 8 if spec.rank == 1 else 4
-
-        def sweep(sizes: Sequence[Value], operands: Operands) -> None:
-            # A square's rows are too short, and too far apart, for either hint to help.
-            useful = None if spec.blocking is Blocking.SQUARES else hints
-            Sweep(self._vectors, sizes, self._numbers, hints=useful).emit(
-                operands, most_copies=most_copies
-            )
-
-        if spec.blocking:
-            Blocks(self._vectors, spec.blocking, parameters.block_rows, extents, sweep).emit(
-                operands
-            )
-        else:
-            sweep(extents, operands)
+        self._sweep(extents, operands, hints)
         for finish in finishes:
             finish()
+
+    def _sweep(self, extents: Sequence[Value], operands: Operands, hints: Hints) -> None:
+        spec, rows = self._spec, self._parameters.block_rows
+        # What is left at the end of each row would take back what eight copies gain.
+        most_copies = 8 if spec.rank == 1 else 4
+        # A square's rows are too short, and too far apart, for either hint to help.
+        useful = None if spec.blocking is Blocking.SQUARES else hints
+
+        def sweep(sizes: Sequence[Value], block: Operands) -> None:
+            Sweep(self._vectors, sizes, self._numbers, most_copies, useful).emit(block)
+
+        if spec.blocking:
+            Blocks(self._vectors, spec.blocking, rows, extents, sweep).emit(operands)
+        else:
+            sweep(extents, operands)
 
     def _expanded(self, pairs: Sequence[tuple[Node, Cursor]]) -> list[tuple[Node, Cursor]]:
         values = expand([value for value, _ in pairs], self._target.native)
         return list(zip(values, (cursor for _, cursor in pairs), strict=True))
 
-    def _cursor(self, coordinates: Sequence[Value], pattern: Pattern, walk: Walk[Value]) -> Cursor:
+    def _cursors(
+        self, coordinates: Sequence[Value], pattern: Pattern, walk: Walk[Value]
+    ) -> list[Cursor]:
+        """An operand at the start of a tile: to be read, and to be written."""
         at = self._slots.at(walk.slot).load("ptr") + walk.offset
         for coordinate, step in zip(coordinates, walk.steps, strict=True):
             at += coordinate * step
@@ -130,7 +127,8 @@ class _Kernel:
         strides = list(walk.strides)
         if pattern.pitch:
             strides[-1] = self._function.word(pattern.pitch)
-        return Cursor(pattern, at, strides, ahead=walk.ahead)
+        movers = (walk.reader, walk.writer) if pattern.staged else (None, None)
+        return [Cursor(pattern, at, strides, mover, ahead=walk.ahead) for mover in movers]
 
     def _zeroed_totals(self, extents: Sequence[Value]) -> list[Cursor]:
         """Those of each summed output, which are dense and lie end to end."""
@@ -168,4 +166,4 @@ class _Kernel:
         stores = self._expanded([(as_stored(_TOTALS, old.dtype, output.keep, old), target)])
         sizes = [extents[axis] for axis in kept] or [self._function.word(1)]
         operands = Operands([(_TOTALS, on_kept_axes(totals)), (old, target)], stores)
-        Sweep(self._vectors, sizes, self._numbers).emit(operands, most_copies=0)
+        Sweep(self._vectors, sizes, self._numbers, most_copies=0).emit(operands)

@@ -151,9 +151,8 @@ def _specify(nest: Nest, staging: Staging) -> KernelSpec:
         lanes = _lanes(moving[-1] if summed else access.strides[-1], access.dtype.size)
         if staged and not summed:
             lanes = Lanes.STRIDED  # only its mover cares
-        return Pattern(
-            access.dtype, access.swapped, tuple(map(bool, access.strides)), lanes, staged
-        )
+        moves = tuple(map(bool, access.strides))
+        return Pattern(access.dtype, access.swapped, moves, lanes, staged)
 
     inputs = tuple(
         (leaf, pattern(n, access)) for n, (leaf, access) in enumerate(nest.reads.items())

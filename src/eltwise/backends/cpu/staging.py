@@ -46,11 +46,11 @@ def choose_staging(nest: Nest, tile: Shape, target: Target) -> Staging:
     sums = [position for position, write in writes.items() if nest.is_summed(write)]
     strides = [access.strides[-2:] for access in accesses]
 
-    def movers(position: int) -> tuple[Mover | None, Mover | None]:
+    def movers(position: int, width: int = columns) -> tuple[Mover | None, Mover | None]:
         if position in sums:
             routine = sum_rows if strides[position][0] else sum_columns
             return None, Mover(routine, nest.compute.size, lanes)
-        shape = accesses[position].dtype.size, *strides[position], columns
+        shape = accesses[position].dtype.size, *strides[position], width
         is_read = position not in writes or writes[position].keep is not None
         return (
             choose_copy(target, *shape, writes=False) if is_read else None,
@@ -78,7 +78,7 @@ def choose_staging(nest: Nest, tile: Shape, target: Target) -> Staging:
             return Staging(Blocking.FLAT, rows, {n: movers(n) for n in awkward})
     transposed = list(filter(is_transposed, positions))[:_MOST_TRANSPOSED]
     if transposed and min(nest.extents[-2:]) >= lanes:
-        return Staging(Blocking.SQUARES, SQUARE, {n: movers(n) for n in transposed})
+        return Staging(Blocking.SQUARES, SQUARE, {n: movers(n, SQUARE) for n in transposed})
     down_columns = [n for n in sums if strides[n][1] and not strides[n][0]]
     is_narrow = nest.compute is not FLOAT64 and columns <= buffer_capacity(len(down_columns))
     if down_columns and is_narrow and tile[-2] > 2:

@@ -26,7 +26,7 @@ class Cursor(NamedTuple):
     at: Value
     strides: Sequence[Value]
     mover: Value | None = None  # what fills or empties its buffer, if it is to be staged
-    is_buffer: bool = False  # on the stack, and already holding the current block
+    is_buffer: bool = False  # on the stack, where it stands in for one block after another
     ahead: Value | None = None  # how many bytes further on to prefetch
 
     def advanced(self, axis: int, index: Value) -> "Cursor":
@@ -67,9 +67,11 @@ class Sweep:
         vectors: Vectors,
         extents: Sequence[Value],
         numbers: Mapping[int, Value],
-        *,
+        most_copies: int,
         hints: Hints | None = None,
     ) -> None:
+        """With `most_copies` of 0 there is only the masked body."""
+        self._most_copies = most_copies
         self._vectors = vectors
         self._function = vectors.function
         self._extents = extents
@@ -80,8 +82,7 @@ class Sweep:
         self._terms: dict[int, list[Node]] = {}
         self._hoisted: dict[Node, Value] = {}
 
-    def emit(self, operands: Operands, *, most_copies: int) -> None:
-        """With `most_copies` of 0 there is only the masked body."""
+    def emit(self, operands: Operands) -> None:
         depths: dict[Node, int] = {}
         for leaf, cursor in operands.loads:
             moving = [axis for axis in range(self._axis + 1) if cursor.pattern.moves[axis]]
@@ -90,7 +91,7 @@ class Sweep:
             if item not in depths:
                 depths[item] = max((depths[arg] for arg in item.args), default=_BEFORE_LOOPS)
             self._terms.setdefault(depths[item], []).append(item)
-        self._unroll = min(self._copies_worth_having(operands), most_copies)
+        self._unroll = min(self._copies_worth_having(operands), self._most_copies)
         self._descend(0, operands)
 
     def _copies_worth_having(self, operands: Operands) -> int:
@@ -207,9 +208,9 @@ class Sweep:
 
     def _prefetch(self, operands: Operands, copies: int, hints: Hints) -> None:
         def fetch(pairs: Sequence[tuple[Node, Cursor]], to_write: bool) -> None:
-            for _, (pattern, at, *_, ahead) in pairs:
-                if ahead and pattern.pitch and all(pattern.moves):
-                    start, reach = at + ahead, copies * self._vectors.lanes * pattern.pitch
+            for _, cursor in pairs:
+                if cursor.ahead and (pitch := cursor.pattern.pitch) and all(cursor.pattern.moves):
+                    start, reach = cursor.at + cursor.ahead, copies * self._vectors.lanes * pitch
                     for offset in range(0, reach, _CACHE_LINE if reach > 0 else -_CACHE_LINE):
                         self._memory.prefetch(start + offset, to_write=to_write)
 

@@ -35,14 +35,11 @@ def with_transposed_axis_next(nest: Nest) -> tuple[Nest, bool]:
 
     A tile then uses the whole of each cache line that it gathers from.
     """
-    last = len(nest.extents) - 1
-    for access in nest.accesses:
-        gaps = [abs(stride) or math.inf for stride in access.strides]
-        densest = gaps.index(min(gaps))
-        if gaps[densest] < 64 <= gaps[last] < math.inf:
-            axes = [axis for axis in range(last) if axis != densest] + [densest, last]
-            return nest.with_axes(tuple(nest.extents[axis] for axis in axes), axes), True
-    return nest, False
+    densest, last = nest.transposed_axis(), len(nest.extents) - 1
+    if densest is None:
+        return nest, False
+    axes = [axis for axis in range(last) if axis != densest] + [densest, last]
+    return nest.with_axes(tuple(nest.extents[axis] for axis in axes), axes), True
 
 
 def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bool) -> Shape | None:
@@ -65,14 +62,14 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
         tile[last] = _even_cut(tile[last], _LONGEST_SUMMED_ROW)
     kept = [[axis for axis, stride in enumerate(strides) if stride] for strides in sums]
 
+    # Rows go in whole vectors if they are transposed or swept flat.
+    in_vectors = (last - 1, last) if transposed or tile[last] < _SHORTEST_ROW else (last,)
+
     def cut(axis: int, is_wanted: Callable[[int], bool], allowance: int) -> None:
         """Halve the tile along an axis for as long as that is wanted and the scratch allows."""
-        in_vectors = axis == last or (
-            axis == last - 1 and (transposed or tile[last] < _SHORTEST_ROW)
-        )
         while tile[axis] > 1 and is_wanted(axis):
             whole = tile[axis]
-            tile[axis] = _even_cut(whole, whole * 2 // 3) if in_vectors else -(-whole // 2)
+            tile[axis] = _even_cut(whole, whole * 2 // 3) if axis in in_vectors else -(-whole // 2)
             if not all(strides[axis] for strides in sums) and _scratch(nest, tile) > allowance:
                 tile[axis] = whole
                 return
@@ -107,9 +104,8 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
 
 def divided(nest: Nest) -> tuple[Nest, Nest]:
     """The sums that have the most totals, and everything else."""
-    largest = max(
-        (write.access for write in nest.writes if nest.is_summed(write)), key=nest.elements
-    )
+    sums = [write.access for write in nest.writes if nest.is_summed(write)]
+    largest = max(sums, key=nest.elements)
     axes = list(map(bool, largest.strides))
     first = [write for write in nest.writes if list(map(bool, write.access.strides)) == axes]
     return nest.only(first), nest.only([write for write in nest.writes if write not in first])
