@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eltwise as ew
+from eltwise.backends.cpu import launch
 from tests.helpers import assert_same_bits, normal, run_python
 
 POLYNOMIAL = ew.fuse(lambda a, b: a * b + a)
@@ -161,6 +162,20 @@ def test_the_bits_of_a_sum_do_not_depend_on_addresses(rng, other):
         out = memory[start : start + x.size].reshape(x.shape), np.empty_like(b)
         sums.add(POLYNOMIAL.backward(x, b, grad=x, out=out)[1].tobytes())
     assert len(sums) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_streamed_stores_write_exactly_their_rows(monkeypatch, rng, dtype):
+    monkeypatch.setattr(launch, "_STREAMING_BYTES", 0)
+    monkeypatch.setattr(launch, "_PREFETCHING_BYTES", 0)
+    op = ew.fuse(lambda a, b: (a + b, a * b))
+    for length, gap in itertools.product((69, 128, 601), (0, 5)):
+        a, b = normal(rng, 37, length, dtype=dtype), normal(rng, length, dtype=dtype)
+        memory = np.zeros((2, 39, length + gap), dtype)
+        expected = memory.copy()
+        expected[:, 1:-1, gap:] = a + b, a * b
+        op(a, b, out=tuple(memory[:, 1:-1, gap:]))
+        assert_same_bits(memory, expected)
 
 
 def test_bits_do_not_depend_on_position():

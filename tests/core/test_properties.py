@@ -125,6 +125,27 @@ def test_values_and_two_derivatives(seed):
     check_case(seed)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_many_sums_of_large_arrays_are_exact(seed):
+    """Small integers, so that any order of summing gives the same, and no term can go missing."""
+    rng = np.random.default_rng(seed)
+    shares = rng.dirichlet([1.5] * rng.integers(2, 5))
+    shape = np.maximum(10 ** (rng.uniform(3, 6) * shares), 2).astype(int)
+
+    def integers(shape):
+        view = random_array(rng, shape, np.float32) if rng.random() < 0.3 else np.empty(shape, "f4")
+        view[...] = rng.integers(-2, 3, shape)
+        return view
+
+    x, g = integers(shape), integers(shape)
+    others = [integers(np.where(rng.random(len(shape)) < 0.4, 1, shape)) for _ in range(4)]
+    dx, *sums = ew.parse("x * (a + b + c + d)").backward(x, *others, grad=g)
+    assert np.array_equal(dx, g * sum(others))
+    for actual in sums:
+        axes = tuple(np.flatnonzero(actual.shape != shape))
+        assert np.array_equal(actual, (g * x).sum(axes, keepdims=True))
+
+
 @pytest.mark.parametrize(
     ("name", "wrong"),
     [

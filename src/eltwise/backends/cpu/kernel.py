@@ -99,13 +99,11 @@ class _Kernel:
 
     def _sweep(self, extents: Sequence[Value], operands: Operands, hints: Hints) -> None:
         spec, rows = self._spec, self._parameters.block_rows
-        # What is left at the end of each row would take back what eight copies gain.
-        most_copies = 8 if spec.rank == 1 else 4
         # A square's rows are too short, and too far apart, for either hint to help.
         useful = None if spec.blocking is Blocking.SQUARES else hints
 
         def sweep(sizes: Sequence[Value], block: Operands) -> None:
-            Sweep(self._vectors, sizes, self._numbers, most_copies, useful).emit(block)
+            Sweep(self._vectors, sizes, self._numbers, spec.most_copies, useful).emit(block)
 
         if spec.blocking:
             Blocks(self._vectors, spec.blocking, rows, extents, sweep).emit(operands)

@@ -129,9 +129,13 @@ def plan_launches(
         total = Nest(extents, {partials: whole}, (write._replace(value=partials),), FLOAT64)
         finishes += plan_launches(arrange(total), scratch, may_split_sums=False)
     nest = nest._replace(writes=tuple(writes))
-    # Partial sums are too few to be worth loading a mover for.
-    staging = choose_staging(nest, tile, host()) if may_split_sums else Staging()
-    return [Launch(_specify(nest, staging), nest, tile, steps, staging, nanoseconds), *finishes]
+    if may_split_sums:
+        # What is left at the end of each row would take back what eight copies gain.
+        staging, most_copies = choose_staging(nest, tile, host()), 8 if len(tile) == 1 else 4
+    else:  # partial sums, which are too few to repay more compiling
+        staging, most_copies = Staging(), 0
+    spec = _specify(nest, staging, most_copies)
+    return [Launch(spec, nest, tile, steps, staging, nanoseconds), *finishes]
 
 
 def _estimate(nest: Nest) -> float:
@@ -144,7 +148,7 @@ def _estimate(nest: Nest) -> float:
     return max(vectors * work * 0.1, nest.bytes_moved() * 0.009, 1.0)
 
 
-def _specify(nest: Nest, staging: Staging) -> KernelSpec:
+def _specify(nest: Nest, staging: Staging, most_copies: int) -> KernelSpec:
     def pattern(position: int, access: Access, summed: bool = False) -> Pattern:
         staged = position in staging.movers
         moving = [stride for stride in access.strides if stride] or [0]
@@ -161,7 +165,9 @@ def _specify(nest: Nest, staging: Staging) -> KernelSpec:
         Output(pattern(n, write.access, nest.is_summed(write)), *write[1:], nest.is_summed(write))
         for n, write in enumerate(nest.writes, len(inputs))
     )
-    return KernelSpec(nest.compute, len(nest.extents), staging.blocking, inputs, outputs)
+    return KernelSpec(
+        nest.compute, len(nest.extents), staging.blocking, most_copies, inputs, outputs
+    )
 
 
 def _lanes(stride: int, size: int) -> Lanes:

@@ -58,6 +58,7 @@ class KernelSpec(NamedTuple):
     compute: DType
     rank: int
     blocking: Blocking | None
+    most_copies: int  # of the vector loop's body, besides the masked one
     inputs: tuple[tuple[Node, Pattern], ...]
     outputs: tuple[Output, ...]
 
@@ -69,7 +70,7 @@ class KernelSpec(NamedTuple):
         """Equal for equal kernels, in any process."""
         outputs = [(item.pattern, item.keep is None, item.summed) for item in self.outputs]
         inputs = [(leaf.attr, pattern) for leaf, pattern in self.inputs]
-        return repr((self[:3], inputs, outputs, fingerprint(self.roots)))
+        return repr((self[:4], inputs, outputs, fingerprint(self.roots)))
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,6 @@ bodies made by the same code: an unrolled one for whole vectors, and a masked on
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from eltwise.backends.cpu.ir import Value, Variable
@@ -188,8 +187,7 @@ class Sweep:
     ) -> None:
         """Every load comes before every store, so an output may be one of the inputs."""
         vectors = self._vectors
-        if self._hints:
-            self._prefetch(copies[0], len(copies), self._hints)
+        self._prefetch([cursor for _, cursor in copies[0].loads], len(copies), to_write=False)
         values = self._evaluate(self._axis, copies, mask)
         for position, (item, _) in enumerate(copies[0].stores):
             cursors = [operands.stores[position][1] for operands in copies]
@@ -206,39 +204,38 @@ class Sweep:
                     term = vectors.widen(term)
                 self._store(cursor, None, vectors.add(self._load(cursor, None), term))
 
-    def _prefetch(self, operands: Operands, copies: int, hints: Hints) -> None:
-        def fetch(pairs: Sequence[tuple[Node, Cursor]], to_write: bool) -> None:
-            for _, cursor in pairs:
+    def _prefetch(self, cursors: Sequence[Cursor], copies: int, *, to_write: bool) -> None:
+        if self._hints is None:
+            return
+        with self._function.when(self._hints.prefetching):
+            for cursor in cursors:
                 if cursor.ahead and (pitch := cursor.pattern.pitch) and all(cursor.pattern.moves):
                     start, reach = cursor.at + cursor.ahead, copies * self._vectors.lanes * pitch
                     for offset in range(0, reach, _CACHE_LINE if reach > 0 else -_CACHE_LINE):
                         self._memory.prefetch(start + offset, to_write=to_write)
 
-        with self._function.when(hints.prefetching):
-            fetch(operands.loads, to_write=False)
-            with self._function.when(~hints.streaming):
-                fetch(operands.stores, to_write=True)
-
     def _store_all(
         self, cursors: Sequence[Cursor], mask: Value | None, values: Sequence[Value]
     ) -> None:
-        def store(streamed: bool) -> None:
+        def store() -> None:
+            self._prefetch(cursors[:1], len(cursors), to_write=True)
             for cursor, value in zip(cursors, values, strict=True):
-                if streamed:
-                    self._memory.stream(cursor.pattern, cursor.at, value)
-                else:
-                    self._store(cursor, mask, value)
+                self._store(cursor, mask, value)
+
+        def stream() -> None:
+            for cursor, value in zip(cursors, values, strict=True):
+                self._memory.stream(cursor.pattern, cursor.at, value)
 
         pattern, at, *_ = cursors[0]
         size = self._vectors.lanes * pattern.dtype.size
         is_plain = pattern.lanes is Lanes.DENSE and not cursors[0].is_buffer
-        if self._hints is None or mask or not is_plain or size < 16:
-            store(False)
+        if self._hints is None or not is_plain or size < 16:
+            store()
             return
-        is_aligned = (at.cast("ptrtoint", "i64") & (size - 1)).eq(0)
-        self._function.either(
-            self._hints.streaming & is_aligned, partial(store, True), partial(store, False)
-        )
+        may_stream = self._hints.streaming & (at.cast("ptrtoint", "i64") & (size - 1)).eq(0)
+        if mask:
+            may_stream &= ~self._vectors.any(~mask)
+        self._function.either(may_stream, stream, store)
 
     def _add_lanes(self, total: Value, running: Value) -> None:
         """By halves, so that the same lanes meet however they are rotated."""
