@@ -1,7 +1,7 @@
 """Decides whether a nest is swept in blocks, and which of its operands go through buffers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,11 +23,14 @@ from eltwise.plan.nest import Nest
 
 _MOST_TRANSPOSED = 8  # for the stack's sake
 _LONGEST_FLAT_ROW = 512
+_SMALLEST_BAND = 2048  # elements
 _BLOCK_BYTES = 24 << 10  # of all operands together, so that buffers stay in the first cache
 # Costs, in vector operations.
 _PER_ROW = 20
 _PER_ROW_SUM = 30
 _PER_COPY = 5
+_PER_MOVE = 50
+_PER_WAIT = 60
 
 
 class Staging(NamedTuple):
@@ -72,16 +75,14 @@ def choose_staging(nest: Nest, tile: Shape, target: Target) -> Staging:
         awkward = [position for position in positions if not is_flat(position)]
         accumulated = sum(n in writes and writes[n].keep is not None for n in awkward)
         rows = _flat_rows(nest, buffer_capacity(len(awkward) + accumulated))
-        copies = sum(bool(strides[position][0]) for position in awkward)
-        row_sums = sum(not strides[position][1] for position in awkward if position in sums)
-        if rows and _is_faster_flat(nest, lanes, copies, row_sums):
+        if rows and _is_faster_flat(nest, min(rows, tile[-2]), tile[-2], lanes, awkward):
             return Staging(Blocking.FLAT, rows, {n: movers(n) for n in awkward})
     transposed = list(filter(is_transposed, positions))[:_MOST_TRANSPOSED]
     if transposed and min(nest.extents[-2:]) >= lanes:
         return Staging(Blocking.SQUARES, SQUARE, {n: movers(n, SQUARE) for n in transposed})
     down_columns = [n for n in sums if strides[n][1] and not strides[n][0]]
     is_narrow = nest.compute is not FLOAT64 and columns <= buffer_capacity(len(down_columns))
-    if down_columns and is_narrow and tile[-2] > 2:
+    if down_columns and is_narrow and tile[-2] >= 8 and tile[-2] * columns >= _SMALLEST_BAND:
         return Staging(Blocking.BANDS, 1, {n: movers(n) for n in down_columns})
     return Staging()
 
@@ -96,15 +97,32 @@ def _flat_rows(nest: Nest, capacity: int) -> int:
     return rows - rows % max(grain, ROWS_SUMMED_TOGETHER)
 
 
-def _is_faster_flat(nest: Nest, lanes: int, copies: int, row_sums: int) -> bool:
-    """Row by row, the ends waste lanes and run one vector at a time. Flat, nothing is hoisted."""
+def _is_faster_flat(nest: Nest, rows: int, height: int, lanes: int, awkward: Sequence[int]) -> bool:
+    """Row by row, the ends waste lanes and run one vector at a time. Flat, nothing is hoisted.
+
+    The costs are those of one block of `rows`, in a tile of `height` rows.
+    """
     columns, roots = nest.extents[-1], tuple(write.value for write in nest.writes)
     moving = frozenset(leaf for leaf, access in nest.reads.items() if access.strides[-1])
     work, inner = operations(roots), operations(roots, moving)
-    groups, rest = divmod(columns, 4 * lanes)
-    vectors = 4 * groups + 1.5 * math.ceil(rest / lanes)
-    by_row = vectors * inner + work - inner + _PER_ROW + row_sums * _PER_ROW_SUM
-    return columns / lanes * work + copies * math.ceil(columns / lanes) * _PER_COPY < by_row
+
+    def vectors(length: int) -> float:
+        groups, rest = divmod(length, 4 * lanes)
+        return 4 * groups + 1.5 * math.ceil(rest / lanes)
+
+    by_row = rows * (vectors(columns) * inner + work - inner + _PER_ROW)
+    copy = _PER_MOVE + rows * math.ceil(columns / lanes) * _PER_COPY
+    moves, accesses = 0.0, nest.accesses
+    for position in awkward:
+        *outer, down, across = accesses[position].strides
+        is_written = position >= len(nest.reads)
+        if down or is_written or any(outer):  # or else it is staged only once
+            moves += copy if down else copy * rows / height
+        if is_written and not across:
+            by_row += rows * _PER_ROW_SUM
+    # A move waits for the sweep before it, so that blocks do not overlap as rows do.
+    waiting = min(moves, _PER_MOVE) / _PER_MOVE * (_PER_WAIT + 2 * work)
+    return vectors(rows * columns) * work + _PER_ROW + moves + waiting < by_row
 
 
 @lru_cache(maxsize=256)
