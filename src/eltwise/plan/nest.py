@@ -79,7 +79,7 @@ class Nest(NamedTuple):
     @property
     def scratch_budget(self) -> int:
         """The bytes that partial sums may take."""
-        return max(1 << 19, self.bytes_moved() // 100)
+        return max(3 << 18, self.bytes_moved() // 100)
 
     def transposed_axis(self) -> int | None:
         """The axis along which an operand is dense, if the last one takes it a cache line away."""

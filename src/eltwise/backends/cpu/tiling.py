@@ -90,7 +90,7 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
         is_long = axis < last and run >= 2 * _LONG_RUN
         return is_long or math.prod(tile_counts(nest.extents, tile)) < _FEWEST_TILES
 
-    budget = max(3 << 18, nest.bytes_moved() // 100)
+    budget = nest.scratch_budget
     for axis in range(len(tile)):
         cut(axis, relieves, budget)
     if any(axes != kept[0] for axes in kept) and (overflows() or _scratch(nest, tile) > budget):
