@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from eltwise.graph.derive import gradients
-from eltwise.graph.dtypes import BOOL
+from eltwise.graph.dtypes import BOOL, FLOAT32
 from eltwise.graph.node import Node, constant
 from eltwise.graph.symbol import Symbol
 from eltwise.hosts.flat import FlatGraph, slot_of
@@ -83,7 +83,7 @@ def _jacobian(graph: Graph, moving: tuple[int, ...]) -> tuple[Graph, list[int], 
         for index, output in enumerate(graph.outputs):
             seeds = [(output, constant(1, output.dtype))] if output.dtype.is_float else []
             for leaf, slope in gradients(seeds, wanted).items():
-                mask = _live(slope)
+                slope, mask = _with_mask(slope)
                 values += [slope, mask] if mask else [slope]
                 types += [output.dtype, BOOL] if mask else [output.dtype]
                 entries.append(_Entry(index, slot_of(leaf), mask is not None))
@@ -91,8 +91,12 @@ def _jacobian(graph: Graph, moving: tuple[int, ...]) -> tuple[Graph, list[int], 
     return slopes, list(map(slot_of, leaves)), entries
 
 
-def _live(slope: Node) -> Node | None:
-    """Where the argument is not selected away, unless that is everywhere."""
+def _with_mask(slope: Node) -> tuple[Node, Node | None]:
+    """The slope, and where its argument is not selected away, unless that is everywhere."""
     if slope.op != "where" or not any(branch.is_constant(0) for branch in slope.args[1:]):
-        return None
-    return slope.args[0] if slope.args[2].is_constant(0) else (~Symbol(slope.args[0])).node
+        return slope, None
+    mask, live, dead = slope.args
+    if not dead.is_constant(0):
+        mask, live = (~Symbol(mask)).node, dead
+    is_finite = live.op == "constant" and abs(live.attr) <= FLOAT32.max  # so one mask is enough
+    return live if is_finite else slope, mask

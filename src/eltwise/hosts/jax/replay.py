@@ -10,9 +10,10 @@ from jax import lax
 
 from eltwise.arrays.ndarray import NUMPY, numpy_type
 from eltwise.calls.host_terms import _largest_terms
+from eltwise.graph import primitives as prim
 from eltwise.graph.derive import values_only
 from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from eltwise.graph.node import Node, number, substitute, topological
+from eltwise.graph.node import Node, number, rewrite, substitute, topological, with_args
 from eltwise.graph.symbol import Symbol, convert, truth
 from eltwise.hosts.flat import FlatGraph, KernelRoute, slot_of
 from eltwise.hosts.replay import LOGICAL, in_common_operations
@@ -20,7 +21,6 @@ from eltwise.locking import COMPILE_LOCK
 
 _COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
 _ARITHMETIC = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
-_LARGEST = FLOAT32.max
 _RENAMED = LOGICAL | _COMPARISONS | _ARITHMETIC
 
 
@@ -34,6 +34,11 @@ def _nextafter(x: jax.Array, towards: jax.Array, stored: DType | None = None) ->
     return jnp.nextafter(x.astype(dtype), towards.astype(dtype)).astype(x.dtype)
 
 
+def _sech_squared(x: jax.Array) -> jax.Array:
+    decay = jnp.exp(-2 * abs(x))
+    return 4 * decay / ((1 + decay) * (1 + decay))
+
+
 # The operations that are not simply `jnp.<name>`.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "detach": lax.stop_gradient,
@@ -43,6 +48,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "erfc": lax.erfc,
     "erfinv": lax.erf_inv,
     "sigmoid": lax.logistic,
+    "sech_squared": _sech_squared,
 }
 
 
@@ -59,7 +65,7 @@ class Replay:
                 flat, leaves = FlatGraph.of(terms, (FLOAT64,) * len(terms))
                 self._terms = flat.dispatcher(KernelRoute(NUMPY)), list(map(slot_of, leaves))
                 values = substitute(values, _as_numbers(terms, first=len(graph.leaves)))
-            self._roots = in_common_operations(values)
+            self._roots = in_common_operations(rewrite(values, _cheaper), own=_OPERATIONS)
             self._integers = _compared_with_integers(self._roots)
         self._compiled = jax.jit(self._evaluate, inline=True)
 
@@ -115,6 +121,16 @@ def stretched(value: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
     return value
 
 
+def _cheaper(old: Node, args: tuple[Node, ...]) -> Node:
+    """What suits XLA. It never differentiates this graph, so only the values count."""
+    if old.op == "fma" and args[1].op == "sigmoid_complement" and args[2].is_constant(1):
+        # Beside that 1 the complement's tail is lost anyway, so it needs no second exponential.
+        return prim.fma(Symbol(args[0]), 1 - prim.sigmoid(Symbol(args[1].args[0])), 1).node
+    if old.op == "le" and args[0].op == "maximum" and args[0].args[1] is args[1]:  # ReLU's mask
+        return with_args(old, args[0].args)
+    return with_args(old, args)
+
+
 def _as_numbers(terms: Sequence[Node], first: int) -> dict[Node, Node]:
     numbers = {term: Symbol(number(slot)) for slot, term in enumerate(terms, first)}
     return {
@@ -142,8 +158,8 @@ def _compared_with_integers(roots: Sequence[Node]) -> dict[Node, DType]:
 
 def _in_range(value: Any) -> Any:
     """JAX would warn of a number that overflows its widest type."""
-    overflows = type(value) is float and abs(value) > _LARGEST and jax_type(FLOAT64).itemsize == 4
-    return FLOAT32.round(value) if overflows else value
+    overflows = type(value) is float and abs(value) > FLOAT32.max
+    return FLOAT32.round(value) if overflows and jax_type(FLOAT64).itemsize == 4 else value
 
 
 def _whole(value: Any, dtype: DType) -> Any:
