@@ -131,7 +131,10 @@ def test_masks_are_kept_or_refused():
     for lazy in (ew.add(da.from_array(x, chunks=2), 1), ew.add(da.ones(4, chunks=2), x)):
         assert lazy.compute().tolist() == [2, None, 4, 5]
     with pytest.raises(ew.ArgumentTypeError, match="MaskedArray"):
-        ew.exp.backward(da.from_array(x, chunks=2), grad=1.0)[0].compute()
+        ew.add.backward(da.from_array(x, chunks=2), np.ones(1), grad=1.0)  # which reads neither
+    undeclared = da.ones(4, chunks=2).map_blocks(np.ma.masked_array, meta=np.ones(0))
+    with pytest.raises(ew.ArgumentTypeError, match="MaskedArray"):
+        ew.exp.backward(undeclared, grad=1.0)[0].compute()
 
 
 def test_mistakes_are_reported_at_the_call():

@@ -93,6 +93,23 @@ def test_what_is_selected_away_gets_zero_from_an_infinite_gradient():
     assert jax.jvp(ew.relu, (-1.0,), (np.inf,))[1] == 0
 
 
+@pytest.mark.parametrize(
+    "op", [ew.tanh, ew.sigmoid, ew.silu, ew.fuse(lambda x: ew.gelu(x, "tanh"))], ids=range(4)
+)
+def test_slopes_and_curvatures_keep_their_tails(op):
+    x = np.float32([-30, -9, -5, 5, 9, 30])
+    slope = jax.grad(op)
+    found = jax.jit(jax.vmap(jax.value_and_grad(slope)))(x)
+    for actual, exact in zip(found, (ew.grad(op), ew.grad(ew.grad(op))), strict=True):
+        np.testing.assert_allclose(actual, exact(x.astype(float)), rtol=1e-4, atol=1e-36)
+
+
+def test_a_gated_slope_shares_its_exponential_with_the_value():
+    x = jnp.ones(8)
+    both = jax.jit(lambda x: (ew.silu(x), jax.grad(lambda x: ew.silu(x).sum())(x)))
+    assert both.lower(x).compile().as_text().count(" exponential(") == 1
+
+
 def test_higher_derivatives_against_finite_differences(rng):
     with jax.enable_x64(True):
         x, alpha = (jnp.asarray(normal(rng, *shape, dtype=float)) for shape in ((2, 4), (2,)))
@@ -130,6 +147,9 @@ def test_types_are_promoted_as_jax_does():
             for other in (2.0, whole, whole > 0, np.float32(2), jnp.asarray(2.0), np.ones(2)):
                 assert ew.add(half, other).dtype == jnp.add(half, other).dtype
             assert jax.jit(ew.add)(half, 2.0).dtype == jnp.bfloat16
+            assert jax.jit(lambda x, a: x * ew.exp(a))(half, 2.0).dtype == jnp.bfloat16
+            assert ew.exp(jnp.full((2, 1), 2.0)).weak_type
+            assert not ew.exp(whole).weak_type
             assert ew.exp(whole).dtype == jnp.result_type(float)
     assert ew.exp(half, dtype=jnp.float32).dtype == jnp.float32
 
@@ -218,6 +238,8 @@ def test_mistakes():
         ew.exp.backward(x, grad=x, out=(np.ones(4),))
     with pytest.raises(ew.ArgumentTypeError, match="masked"):
         ew.add(x, np.ma.masked_all(4))
+    with pytest.raises(ew.ArgumentError, match="beyond int32"):
+        ew.add(x, np.array([2**40]))
     with pytest.raises(ew.ArgumentTypeError, match="key"):
         ew.exp(jax.random.key(0))
     with pytest.raises(ew.ArgumentError, match="exceeds"):

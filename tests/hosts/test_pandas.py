@@ -48,10 +48,34 @@ def test_gradients_have_their_arguments_labels(frame):
     assert product.backward(frame, 2.0, grad=1.0, wrt="b")[0] == pytest.approx(frame.sum(axis=None))
 
 
-def test_columns_of_different_types_are_promoted_to_one():
-    mixed = pd.DataFrame({"x": np.float32([1, 2]), "n": [3, 4], "on": [True, False]})
-    assert_frame_equal(product(mixed, 2), mixed.astype(float) * 2)
-    assert product.backward(mixed, 2, grad=1.0)[0].dtypes.tolist() == [np.float32, float, float]
+def test_each_column_is_computed_and_compared_in_its_own_type():
+    columns = {
+        "x": np.float32([0.1, 2]),
+        "n": [2**53 + 1, 4],
+        "y": [0.1, 3],
+        "z": np.float32([5, 6]),
+    }
+    mixed = pd.DataFrame(columns).assign(maybe=pd.array([None, 1.5])).rename_axis(columns="name")
+    mixed.attrs["source"] = "survey"
+    assert_frame_equal(ew.equal(mixed, 0.1), mixed == 0.1)
+    for other in (0.5, mixed, mixed.iloc[::-1, 1:], np.arange(5.0), np.float64([[2], [3]])):
+        assert_frame_equal(product(mixed, other), (mixed * 1.0) * other)
+    row = pd.Series(np.arange(5.0), mixed.columns)
+    scaled, doubled = ew.fuse(lambda a, b: (a * b, 2 * b))(mixed, row)
+    assert_frame_equal(scaled, mixed * row)
+    assert_series_equal(doubled, 2 * row)
+    assert scaled.attrs == mixed.attrs
+    with pytest.raises(ew.ArgumentError, match="do not broadcast"):
+        product(mixed[["x", "z", "y"]], np.ones(2))
+    found = product.backward(mixed[["x", "n", "y"]], 2, grad=1.0)[0]
+    assert found.dtypes.tolist() == [np.float32, float, float]
+
+
+def test_a_condition_that_misses_a_label_gives_na(frame):
+    for x in (frame.a, frame):
+        expected = abs(x).astype("Float32")
+        expected.iloc[0] = pd.NA
+        assert ew.where((x > 0)[1:], x, -x).equals(expected)
 
 
 def test_missing_values_stay_missing():
@@ -60,6 +84,8 @@ def test_missing_values_stay_missing():
     assert_series_equal(ew.greater(x, 0), x > 0)
     assert_series_equal(product(x.astype("Int64"), 0.5), x.astype("Int64") * 0.5)
     assert_frame_equal(ew.abs(x.to_frame("x")), abs(x.to_frame("x")))
+    assert ew.sqrt(x).isna().tolist() == [False, True, True]
+    assert_series_equal(product(x, pd.Series([2.0])), x * pd.Series([2.0]))
     dx, dscale = product.backward(x, 2.0, grad=1.0, wrt=("a", "b"))
     assert (dx.tolist(), dscale) == ([2, pd.NA, 2], -2)
 
@@ -83,3 +109,7 @@ def test_mistakes(frame):
         product(frame.stack(), frame.a)
     with pytest.raises(ew.ArgumentTypeError, match="dask"):
         product(frame, da.ones(4))
+    with pytest.raises(ew.ArgumentError, match="3 entries along 'index'"):
+        product(frame.a[:1], np.ones(3))
+    with pytest.raises(ew.ArgumentTypeError, match="nullable float16"):
+        ew.exp(frame.a.astype("Float32"), dtype="float16")

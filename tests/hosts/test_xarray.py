@@ -162,3 +162,22 @@ def test_mistakes(rng):
     with pytest.raises(ew.ArgumentTypeError, match="`dtype` is"):
         ew.exp(a.chunk(), dtype=[1])
     assert "kernel on cpu" in ew.exp.explain(a)
+
+
+def test_a_datasets_unused_coordinates_bring_no_others_back(rng):
+    dataset = xr.Dataset({"a": labelled(rng, "lat")}, {"band": [1, 2], "run": 1})
+    for other in (labelled(rng, "lat").assign_coords(run=2), xr.DataArray([3.0], {"band": [2]})):
+        assert_identical(product(dataset, other), dataset * other)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate dimension")
+def test_what_xarray_could_not_label_or_would_not_broadcast(rng):
+    a = labelled(rng, "time", "lat")
+    with pytest.raises(ew.ArgumentError, match="repeats a dimension"):
+        ew.exp(xr.DataArray(np.ones((2, 2)), dims=("i", "i")))
+    with pytest.raises(ew.ArgumentError, match="4 entries along 'time'"):
+        product(a[:1], a.values)
+    with xr.set_options(arithmetic_broadcast=False):
+        assert_identical(product(a, a), a * a)
+        with pytest.raises(ew.ArgumentError, match="arithmetic_broadcast"):
+            product(a, a[0])

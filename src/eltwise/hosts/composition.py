@@ -4,7 +4,7 @@ Everything that depends only on shapes and types is decided once, in `Compositio
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,6 +17,7 @@ from eltwise.errors import ArgumentError
 from eltwise.graph.dtypes import FLOAT64, DType
 from eltwise.graph.node import NewAxes, Node, Part, Path
 from eltwise.hosts.flat import FlatGraph
+from eltwise.hosts.plans import Plans, Shapes
 from eltwise.plan.layout import Layout, Shape
 
 
@@ -146,6 +147,39 @@ class Composition:
             pieces = [self.zeros(blank, model) if piece is None else piece for piece in pieces]
             addends.append(self.join(pieces, first))
         return reduce(operator.add, addends) if addends else None
+
+
+class ComposedRoute:
+    """A host subclasses this with the attributes below, and with `plain`."""
+
+    library: ClassVar[Shapes]
+    composition_type: ClassVar[type[Composition]]
+    instead_of_kernels: ClassVar[str]
+    why_no_out: ClassVar[str]
+
+    def plain(self, name: str, value: Any) -> Any:
+        """An argument as one of the host's arrays, a number or a setting."""
+        raise NotImplementedError
+
+    def setting(self) -> Hashable:
+        """Whatever a plan depends on besides the call."""
+        return None
+
+    def __init__(self) -> None:
+        self._plans = Plans(self.composition_type)
+
+    def _request(self, dispatcher: Dispatcher, *arguments: Any) -> tuple[Request, list[Any]]:
+        return dispatcher.request(self.library, *dispatcher.each_leaf(self.plain, *arguments))
+
+    def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
+        request, _ = self._request(dispatcher, args, kwargs)
+        return request._replace(instead_of_kernels=self.instead_of_kernels)
+
+    def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
+        with dispatcher.formula.naming_errors():
+            refuse_out(dispatcher, args, kwargs, self.why_no_out)
+            request, operands = self._request(dispatcher, args, kwargs)
+            return self._plans.get(dispatcher, request, self.setting()).run(operands)
 
 
 def index_of(part: Part, extent: int) -> tuple[Any, ...]:

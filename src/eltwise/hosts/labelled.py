@@ -6,6 +6,7 @@ makes an ordinary call, on whichever library's arrays those are, and the results
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,8 +124,17 @@ class LabelledCall:
             self._check_split_labels(aligned)
             if dtypes != list(map(self.dtype_of, aligned)):  # integers that now hold NaN
                 self._plan()
-        self._data = list(map(self._expanded, range(len(self._values))))
-        self.unlabelled = self._replaced(self._data)
+
+    @cached_property
+    def _data(self) -> list[Any]:
+        return list(map(self._expanded, range(len(self._values))))
+
+    def run(self) -> Any:
+        return self._label(self._dispatcher.native(*self.unlabelled()))
+
+    def unlabelled(self) -> tuple[Args, Kwargs]:
+        with self._dispatcher.formula.naming_errors():
+            return self._replaced(self._data)
 
     def _replaced(self, values: Iterable[Any]) -> tuple[Args, Kwargs]:
         remaining = iter(values)
@@ -138,7 +148,9 @@ class LabelledCall:
         inputs = [n for n in self._dims if self.names[n] not in _NOT_INPUTS]
         dims = self.union(sorted(inputs, key=lambda n: self.names[n] == "output") or self._dims)
         for leaf, (name, value) in enumerate(zip(self.names, self.originals, strict=True)):
-            if extra := [dim for dim in self._dims.get(leaf, ()) if dim not in dims]:
+            if len(set(own := self._dims.get(leaf, ()))) < len(own):
+                raise ArgumentError(f"`{name}` repeats a dimension in {own}. Rename one.")
+            if extra := [dim for dim in own if dim not in dims]:
                 raise ArgumentError(f"`{name}` has the dimension {extra[0]!r}, which no input has.")
             if name != "dtype" and leaf not in self._dims and getattr(value, "ndim", 0) > len(dims):
                 raise ArgumentError(
@@ -211,6 +223,17 @@ class LabelledCall:
         data = data[(*(slice(None) if dim in own else 0 for dim in dims), ...)]
         return data.transpose([kept.index(dim) for dim in own])
 
+    def _check_not_stretched(self, models: list[Any], extents: dict[Hashable, int]) -> None:
+        """An operand without labels may be longer than an axis that has a single label."""
+        for model in models:
+            for dim, length in zip(self.dims_of(model) or (), model.shape, strict=True):
+                is_stretched = length == 1 != extents.get(dim, 1) and dim not in self.split
+                if is_stretched and self.labels_of(model, dim) is not None:
+                    raise ArgumentError(
+                        f"{self._dispatcher.formula.name}: the result has {extents[dim]} entries "
+                        f"along {dim!r}, which has one label. Give every argument labels."
+                    )
+
     @property
     def sources(self) -> Any:
         """In the place of each gradient, the labelled argument that it is for, if there is one."""
@@ -219,7 +242,7 @@ class LabelledCall:
             self._reading.wanted,
         )
 
-    def label(self, results: Any) -> Any:
+    def _label(self, results: Any) -> Any:
         """The results of the call on `unlabelled`, with their labels."""
         pairs = zip(self.names, self._data, self.originals, strict=True)
         outs = {id(data): original for name, data, original in pairs if name == "out"}
@@ -233,10 +256,9 @@ class LabelledCall:
             named = self.union(leaves)
             dims = tuple(dim for dim in self.dims if dim in named or extents.get(dim, 1) != 1)
             # Along what it has from an operand without labels, it takes anyone's.
-            models = leaves if len(dims) == len(named) else self._dims
-            return self.result(
-                self._contracted(data, dims), dims, [self._values[n] for n in models]
-            )
+            models = [self._values[n] for n in (leaves if len(dims) == len(named) else self._dims)]
+            self._check_not_stretched(models, extents)
+            return self.result(self._contracted(data, dims), dims, models)
 
         def gradient(data: Any, position: Any) -> Any:
             if type(data) is tuple:
@@ -256,12 +278,11 @@ class LabelledRoute:
     call_type: type[LabelledCall]
 
     def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
-        return dispatcher.describe(*self.call_type(dispatcher, args, kwargs).unlabelled)
+        return dispatcher.describe(*self.prepared(dispatcher, args, kwargs).unlabelled())
 
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
-        return self.run(dispatcher, args, kwargs)[0]
+        return self.prepared(dispatcher, args, kwargs).run()
 
-    def run(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> tuple[Any, LabelledCall]:
+    def prepared(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> LabelledCall:
         with dispatcher.formula.naming_errors():
-            call = self.call_type(dispatcher, args, kwargs)
-        return call.label(dispatcher.native(*call.unlabelled)), call
+            return self.call_type(dispatcher, args, kwargs)

@@ -1,7 +1,10 @@
 """pandas' Series and DataFrame. Importing this registers them."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from copy import deepcopy
 from functools import reduce
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -9,8 +12,9 @@ import pandas as pd
 
 from eltwise import registry
 from eltwise.arrays.ndarray import as_plain, is_masked
-from eltwise.calls.dispatch import Args, Dispatcher, Kwargs
-from eltwise.errors import ArgumentError
+from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs
+from eltwise.calls.formula import leaves_of
+from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.hosts.composition import refuse_out
 from eltwise.hosts.labelled import Dims, LabelledCall, LabelledRoute
 
@@ -21,6 +25,14 @@ def _column_types(value: Any) -> list[Any]:
     return [value.dtype] if isinstance(value, pd.Series) else list(set(value.dtypes.to_numpy()))
 
 
+def _is_nullable(value: Any) -> bool:
+    return not all(isinstance(dtype, np.dtype) for dtype in _column_types(value))
+
+
+def _has_axes(value: Any) -> bool:
+    return isinstance(value, pd.DataFrame | pd.Series | np.ndarray) and value.ndim > 0
+
+
 class _PandasCall(LabelledCall):
     def __init__(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> None:
         refuse_out(dispatcher, args, kwargs, "pandas shares memory between its objects")
@@ -28,6 +40,41 @@ class _PandasCall(LabelledCall):
         for name, value in zip(self.names, self.originals, strict=True):
             if name != "dtype" and self.dims_of(value) is None:
                 as_plain(value, name)  # which refuses arrays whose results pandas could not hold
+
+    def run(self) -> Any:
+        """One call for each type of column, so that none changes how another is compared."""
+        groups = self._column_groups()
+        if len(groups) < 2:
+            return super().run()
+        found = [self._on_columns(places) for places in groups]
+        order = np.argsort(np.concatenate(groups))
+
+        def gathered(index: int, parts: tuple[Any, ...]) -> Any:
+            if not all(isinstance(part, pd.DataFrame) for part in parts):  # it reads no frame
+                return leaves_of(LabelledCall.run(self))[index]
+            return pd.concat(parts, axis=1).iloc[:, order]
+
+        results = tuple(starmap(gathered, enumerate(zip(*map(leaves_of, found), strict=True))))
+        return results if type(found[0]) is tuple else results[0]
+
+    def _column_groups(self) -> list[list[int]]:
+        frames = [value for value in self._values if isinstance(value, pd.DataFrame)]
+        is_mixed = any(len(_column_types(frame)) > 1 for frame in frames)
+        if not is_mixed or self._dispatcher.direction is not FORWARD or "columns" in self.split:
+            return []
+        if {x.shape[-1] for x in self._values if _has_axes(x)} - {1, frames[0].shape[1]}:
+            return []  # the whole call will complain
+        groups = defaultdict(list)
+        for place, types in enumerate(zip(*(frame.dtypes for frame in frames), strict=True)):
+            groups[types].append(place)
+        return list(groups.values())
+
+    def _on_columns(self, places: list[int]) -> Any:
+        own = (
+            x.take(places, axis=x.ndim - 1) if _has_axes(x) and x.shape[-1] > 1 else x
+            for x in self._values
+        )
+        return _PandasCall(self._dispatcher, *self._replaced(own)).run()
 
     def dims_of(self, value: Any) -> Dims | None:
         """As in pandas' arithmetic, a Series goes along the columns of a DataFrame."""
@@ -47,7 +94,7 @@ class _PandasCall(LabelledCall):
 
     def data_of(self, value: Any) -> Any:
         dtype = self.dtype_of(value)
-        if all(isinstance(own, np.dtype) for own in _column_types(value)):
+        if not _is_nullable(value):
             return value.to_numpy(dtype)
         missing = value.isna().to_numpy(bool)
         return np.ma.MaskedArray(value.to_numpy(dtype, na_value=dtype.type(0)), missing)
@@ -62,7 +109,7 @@ class _PandasCall(LabelledCall):
             if not all(map(first.equals, others)):
                 union = reduce(_outer_join, others, first)
                 values = [
-                    value if index is None else value.reindex(union, axis=self._axis(value, dim))
+                    value if index is None else _reindexed(value, union, self._axis(value, dim))
                     for value, index in zip(values, indexes, strict=True)
                 ]
         return values
@@ -73,6 +120,8 @@ class _PandasCall(LabelledCall):
     def result(self, data: Any, dims: Dims, models: list[Any]) -> Any:
         if not dims:
             return data[()]
+        if is_masked(data) and not any(map(_is_nullable, models)) and not data.mask.any():
+            data = data.data  # only another result reads what is nullable
         axes = []
         for dim, length in zip(dims, data.shape, strict=True):
             found = (self.labels_of(model, dim) for model in models)
@@ -81,7 +130,10 @@ class _PandasCall(LabelledCall):
             )
             axes.append(next(fitting, pd.RangeIndex(length)))
         names = {model.name for model in models if isinstance(model, pd.Series)}
-        return _labelled(data, axes, names.pop() if len(names) == 1 else None)
+        result = _labelled(data, axes, names.pop() if len(names) == 1 else None)
+        for model in models:  # as in pandas' arithmetic, the last that has any
+            result.attrs = deepcopy(model.attrs) or result.attrs
+        return result
 
     def gradient(self, data: Any, aligned: Any, original: Any) -> Any:
         name = original.name if isinstance(original, pd.Series) else None
@@ -105,6 +157,16 @@ def _outer_join(a: Any, b: Any) -> Any:
     return a if a.equals(b) else a.join(b, how="outer")
 
 
+def _reindexed(value: Any, labels: Any, axis: int) -> Any:
+    """Booleans that miss a label become nullable, where pandas would make objects of them."""
+    found = value.reindex(labels, axis=axis)
+    if object not in _column_types(found):
+        return found
+    if isinstance(found, pd.Series):
+        return found.astype("boolean")
+    return found.astype(dict.fromkeys(found.columns[found.dtypes == np.dtype(object)], "boolean"))
+
+
 def _labelled(data: Any, axes: list[Any], name: Hashable) -> Any:
     if len(axes) == 1:
         return pd.Series(
@@ -117,8 +179,11 @@ def _labelled(data: Any, axes: list[Any], name: Hashable) -> Any:
 
 
 def _nullable(masked: Any) -> Any:
-    kind = pd.arrays.BooleanArray if masked.dtype == bool else pd.arrays.FloatingArray
-    return kind(masked.data, np.ma.getmaskarray(masked))
+    if masked.dtype.itemsize == 2:
+        raise ArgumentTypeError(f"pandas has no nullable {masked.dtype}. Choose another `dtype`.")
+    array = pd.array(masked.data)  # which has pandas' own rule for whether a NaN is NA
+    array[np.ma.getmaskarray(masked)] = pd.NA
+    return array
 
 
 class _PandasRoute(LabelledRoute):

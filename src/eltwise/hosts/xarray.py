@@ -49,6 +49,11 @@ class _XarrayCall(LabelledCall):
 
     def align(self, values: list[Any]) -> list[Any]:
         arrays = [x if isinstance(x, xr.DataArray) else xr.DataArray(x) for x in values]
+        if (
+            not xr.get_options()["arithmetic_broadcast"]
+            and len({x.dims for x in arrays if x.dims}) > 1
+        ):
+            raise ArgumentError("the dimensions differ, and xarray's arithmetic_broadcast is off.")
         # What is written in place must keep its labels.
         join: Any = "exact" if self._outs else xr.get_options()["arithmetic_join"]
         try:
@@ -130,7 +135,8 @@ class _XarrayRoute(LabelledRoute):
         for name in names:
             members = {id(dataset): dataset[name] for dataset in datasets}
             own = dispatcher.each_leaf(lambda _, x: members.get(id(x), x), args, kwargs)  # noqa: B023
-            results[name], call = self.run(dispatcher, *own)
+            call = self.prepared(dispatcher, *own)
+            results[name] = call.run()
             if dispatcher.direction is not FORWARD:
                 owner = {id(members[id(dataset)]): dataset for dataset in datasets}
                 owners[name] = map_leaves(lambda x: owner.get(id(x)), call.sources)  # noqa: B023
@@ -161,15 +167,13 @@ def _gathered(results: Mapping[Hashable, Any], models: list[xr.Dataset]) -> Any:
     if type(first) is tuple:
         return tuple(_gathered(_entry(results, n), models) for n in range(len(first)))
     dataset = xr.Dataset(results, attrs=_shared_attrs(models))
-    # Coordinates along dimensions that no variable has.
-    used = {dim for model in models for array in model.data_vars.values() for dim in array.dims}
-    return dataset.assign_coords(
-        {
-            name: item
-            for name, item in models[0].coords.items()
-            if item.dims and used.isdisjoint(item.dims)
-        }
-    )
+    for model in models:  # its coordinates along dimensions that no variable has
+        used = {*dataset.dims, *(dim for array in model.data_vars.values() for dim in array.dims)}
+        lost = [
+            name for name, item in model.variables.items() if not item.dims or used & {*item.dims}
+        ]
+        dataset = dataset.assign_coords(model.drop_vars(lost).coords)
+    return dataset
 
 
 def _gathered_gradients(results: Mapping[Hashable, Any], owners: Mapping[Hashable, Any]) -> Any:

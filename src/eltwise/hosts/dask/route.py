@@ -14,23 +14,22 @@ from dask.array.core import unify_chunks
 from dask.array.utils import meta_from_array
 
 from eltwise.arrays.ndarray import as_plain, is_masked, numpy_type
-from eltwise.calls.call import Request
 from eltwise.calls.dispatch import Args, Dispatcher, Kwargs
 from eltwise.errors import ArgumentError
 from eltwise.graph.dtypes import FLOAT64, DType
 from eltwise.graph.node import Part
 from eltwise.hosts.composition import (
+    ComposedRoute,
     Composition,
     Step,
     Target,
     index_of,
     joined,
-    refuse_out,
     summed_axes,
 )
-from eltwise.hosts.dask.task import Task
+from eltwise.hosts.dask.task import Task, refuse_backward_on
 from eltwise.hosts.flat import FlatGraph
-from eltwise.hosts.plans import Plans, Shapes
+from eltwise.hosts.plans import Shapes
 from eltwise.plan.layout import Shape, broadcast
 
 # Stands for an extent that Dask does not know. As a prime, it cannot be split.
@@ -47,6 +46,12 @@ _DASK = _Chunked()
 
 class _Layers(Composition):
     graph_type = FlatGraph
+
+    def run(self, operands: Sequence[Any]) -> Any:
+        # No task would notice the mask of an operand that the slopes do not read.
+        if self.is_backward and any(is_masked(getattr(x, "_meta", x)) for x in operands):
+            refuse_backward_on(np.ma.MaskedArray)
+        return super().run(operands)
 
     def evaluate(self, step: Step, inputs: Sequence[Any], operands: Sequence[Any]) -> Sequence[Any]:
         arrays = [_lazy(item) for item in inputs if type(item) is not float]
@@ -149,30 +154,22 @@ def _join_chunks(*pieces: Any, part: Part) -> Any:
     return joined(np, pieces, part)
 
 
-def _plain(name: str, value: Any) -> Any:
-    if name == "dtype" or isinstance(value, da.Array) or is_masked(value):
-        return value
-    return as_plain(value, name)
+class DaskRoute(ComposedRoute):
+    library = _DASK
+    composition_type = _Layers
+    instead_of_kernels = "one task for each chunk, on one thread"
+    why_no_out = "Dask's arrays are computed later"
 
-
-class DaskRoute:
-    def __init__(self) -> None:
-        self._plans = Plans(_Layers)
-
-    def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
-        request, _ = dispatcher.request(_DASK, *dispatcher.each_leaf(_plain, args, kwargs))
-        return request._replace(instead_of_kernels="one task for each chunk, on one thread")
+    def plain(self, name: str, value: Any) -> Any:
+        if name == "dtype" or isinstance(value, da.Array) or is_masked(value):
+            return value
+        return as_plain(value, name)
 
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
-        with dispatcher.formula.naming_errors():
-            refuse_out(dispatcher, args, kwargs, "Dask's arrays are computed later")
-            plain = dispatcher.each_leaf(_plain, args, kwargs)
-            request, operands = dispatcher.request(_DASK, *plain)
-            try:
-                layers = self._plans.get(dispatcher, request)
-            except ArgumentError as error:
-                if str(_UNKNOWN) not in str(error):
-                    raise
-                problem = str(error).replace(str(_UNKNOWN), "nan")
-                raise ArgumentError(f"{problem} Or call compute_chunk_sizes() first.") from None
-            return layers.run(operands)
+        try:
+            return super().call(dispatcher, key, args, kwargs)
+        except ArgumentError as error:
+            if str(_UNKNOWN) not in str(error):
+                raise
+            problem = str(error).replace(str(_UNKNOWN), "nan")
+            raise ArgumentError(f"{problem} Or call compute_chunk_sizes() first.") from None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -47,14 +47,18 @@ class Task:
         if not others:
             values = _kernels(self.graph, self.results).call((tuple(remaining), *inputs), {})
         elif self.is_backward:
-            raise ArgumentTypeError(
-                f"backward needs chunks that are plain NumPy arrays, and got a {others[0].__name__}"
-                ". Fill masked arrays first, with dask.array.ma.filled."
-            )
+            refuse_backward_on(others[0])
         else:
             found = zip(_on_any_arrays(self.graph).call(inputs, {}), self.results, strict=True)
             values = tuple(value.astype(dtype, copy=False) for value, (dtype, _) in found)
         return values if len(values) > 1 else values[0]
+
+
+def refuse_backward_on(kind: type) -> NoReturn:
+    raise ArgumentTypeError(
+        f"backward needs chunks that are plain NumPy arrays, and got a {kind.__name__}. Fill "
+        "masked arrays first, with dask.array.ma.filled."
+    )
 
 
 @lru_cache(maxsize=256)
