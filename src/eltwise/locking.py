@@ -6,8 +6,25 @@ import threading
 
 COMPILE_LOCK = threading.RLock()
 
-# LLVM's static objects are destroyed at exit, so a daemon thread must not be compiling by then.
-atexit.register(COMPILE_LOCK.acquire)
+
+class _LockAtExit:
+    """LLVM's static objects are destroyed at exit, so no daemon thread may be compiling by then.
+
+    Other exit handlers may wait for threads that still compile, so the lock is taken only when
+    `atexit` lets go of this one, which is after all of them have run.
+    """
+
+    is_exiting = False
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if self.is_exiting:  # and not just cleared, as multiprocessing does in a child
+            COMPILE_LOCK.acquire()
+
+
+atexit.register(_LockAtExit())
 
 # A child forked in the middle of a compile would inherit LLVM's locks with nobody to release them.
 if hasattr(os, "register_at_fork"):

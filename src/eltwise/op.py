@@ -5,7 +5,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeAlias, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -25,11 +25,12 @@ from eltwise.graph.watch import Wrapper
 from eltwise.locking import COMPILE_LOCK
 from eltwise.pickling import reduce_op
 from eltwise.plan.layout import dense
-from eltwise.registry import traced_as_one_call
+from eltwise.registry import is_dynamo_tracing, traced_as_one_call
 
 # The built-in ops by name, which is all that a text formula may call. The catalogue fills it in.
 CATALOGUE: dict[str, "Op"] = {}
 _serials = itertools.count()
+Parameters = ParamSpec("Parameters")
 
 
 class Op(Wrapper):
@@ -59,11 +60,11 @@ class Op(Wrapper):
         self._forward = Dispatcher(self.formula, FORWARD, NumPyRoute())
         self._backward = Dispatcher(self.formula, BACKWARD, NumPyRoute())
 
-    @traced_as_one_call
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_tracing():
+            return traced_as_one_call(self, "__call__", args, kwargs)
         return self._forward.call(args, kwargs)
 
-    @traced_as_one_call
     def backward(
         self,
         /,
@@ -85,6 +86,9 @@ class Op(Wrapper):
         become `accumulate * out + gradient`; 0 overwrites, even NaN. `output` is the forward
         result: where `needs` says "output", the inputs may then be left out.
         """
+        if is_dynamo_tracing():
+            kwargs.update(grad=grad, wrt=wrt, out=out, accumulate=accumulate, output=output)
+            return traced_as_one_call(self, "backward", args, kwargs)  # type: ignore[no-any-return]
         if accumulate is not None and out is None and np.any(accumulate):
             raise ArgumentError(f"{self.__name__}: `accumulate` needs `out`, the arrays to add to.")
         options = (grad, wrt, out, accumulate, output, None)
@@ -158,10 +162,30 @@ class Op(Wrapper):
             )
 
 
+if TYPE_CHECKING:
+
+    class _TypedOp(Op, Generic[Parameters]):
+        # An editor shows the formula's own parameters. Their annotations describe traced values,
+        # though, so a call with arrays, `out` or `dtype` falls through to the second form.
+        @overload
+        def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any: ...
+        @overload
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    # A union, so that different ops can share a list or a variable. In quotes, because Jedi cannot
+    # fill in a ParamSpec: it loses the trail here, and shows the formula itself.
+    OpOf: TypeAlias = "_TypedOp[Parameters] | Op"
+
+
 @overload
-def fuse(function: Callable[..., Any], /, *, static: str | Sequence[str] = ()) -> Op: ...
+def fuse(
+    function: Callable[Parameters, Any], /, *, static: str | Sequence[str] = ()
+) -> "OpOf[Parameters]": ...
 @overload
-def fuse(*, static: str | Sequence[str] = ()) -> Callable[[Callable[..., Any]], Op]: ...
+def fuse(
+    *, static: str | Sequence[str] = ()
+) -> "Callable[[Callable[Parameters, Any]], OpOf[Parameters]]": ...
 def fuse(
     function: Callable[..., Any] | None = None, /, *, static: str | Sequence[str] = ()
 ) -> Op | Callable[[Callable[..., Any]], Op]:

@@ -1,14 +1,13 @@
 """How hosts plug in from above. Each loads only once the user has imported its library."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any, TypeVar
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from typing import Any
 
 # A library -> its host's module. A call on several kinds of array goes to the first host here, so
 # a library whose arrays hold another's comes before that one.
@@ -40,13 +39,23 @@ USE_CHECKS: list[Callable[[], None]] = []
 OWN_DERIVATIVES: list[type] = []
 
 _loaded: set[str] = set()
+_loading: set[str] = set()
 
 
 def load_hosts() -> None:
     for library, module in _HOST_MODULES.items():
         if library not in _loaded and sys.modules.get(library) is not None:
-            importlib.import_module(module)
+            _loading.add(module)
+            try:
+                importlib.import_module(module)
+            finally:
+                _loading.discard(module)
             _loaded.add(library)
+
+
+# A child would wait for ever for an import that another of its parent's threads had begun.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: list(map(importlib.import_module, _loading.copy())))
 
 
 class _ThreadpoolctlWatcher:
@@ -90,22 +99,18 @@ def _precedence(route: object) -> int:
     return next(ranks, len(_HOST_MODULES))
 
 
-def traced_as_one_call(method: Method) -> Method:
-    """Tell PyTorch's Dynamo what to trace in place of an op's method. Other callers pay nothing."""
-    stand_ins = {"__call__": _traced_call, "backward": _traced_backward}  # it cannot take closures
-    method._torchdynamo_inline = stand_ins[method.__name__]  # type: ignore[attr-defined]
-    return method
+def is_dynamo_tracing() -> bool:
+    """PyTorch's Dynamo traces a stand-in for this, so asking needs no import of PyTorch.
+
+    An op's methods cannot have stand-ins themselves: a graph break would leave those unbound.
+    """
+    return False
 
 
-def _traced_call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _traced(op, "__call__", args, kwargs)
+is_dynamo_tracing._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
 
 
-def _traced_backward(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _traced(op, "backward", args, kwargs)
-
-
-def _traced(op: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def traced_as_one_call(op: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     from eltwise.hosts.pytorch import dynamo
 
     return dynamo.trace_call(op, method, args, kwargs)

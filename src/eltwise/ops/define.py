@@ -3,12 +3,15 @@
 import enum
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from eltwise.errors import ArgumentError
 from eltwise.graph.primitives import as_float, with_slopes
 from eltwise.graph.symbol import NUMPY_NAMES, Symbol, Value, as_node, convert, where
 from eltwise.op import CATALOGUE, Op
+
+if TYPE_CHECKING:
+    from eltwise.op import OpOf, Parameters
 
 Choice = TypeVar("Choice")
 
@@ -38,13 +41,13 @@ def builtin(
     bound: Bound,
     *numpy_names: str,
     static: tuple[str, ...] = (),
-) -> Callable[[Callable[..., Any]], Op]:
+) -> "Callable[[Callable[Parameters, Any]], OpOf[Parameters]]":
     """Add a formula to the catalogue. `np.<its name>` and `np.<each other name>` trace as it.
 
     A parameter annotated `Symbol` is always traced; anything but an array or a number is refused.
     """
 
-    def define(function: Callable[..., Any]) -> Op:
+    def define(function: Callable[..., Any]) -> Any:
         name = function.__name__
         op = CATALOGUE[name] = Op(function, name, static)
         BOUNDS[name] = bound

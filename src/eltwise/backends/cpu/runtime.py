@@ -3,6 +3,7 @@
 import ctypes
 import os
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from eltwise.backends.cpu import threads
@@ -14,6 +15,9 @@ from eltwise.errors import ArgumentError
 from eltwise.locking import COMPILE_LOCK
 
 _FIRST_PROCESS = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
+_openmp: dict[int, int] = {}  # the pool's words for a borrowed runtime
+_pools: "list[ctypes.Array[ctypes.c_int64]]" = []  # the one pool, once it is loaded
 
 
 class LaunchHeader(NamedTuple):
@@ -64,6 +68,8 @@ def load() -> Library:
     keep_forever(library)
     pool = _pool_words(library)
     pool[threads.LIMIT] = limit
+    _pools.append(pool)
+    _lend_openmp()
 
     def forget_workers() -> None:
         """The OpenMP runtime is forgotten too, since it would wait for its lost threads."""
@@ -91,15 +97,33 @@ def _default_threads() -> int:
 
 
 def borrow_openmp(runtime: ctypes.CDLL) -> None:
-    """Run calls that bring a team size on this OpenMP runtime, if it has GNU's entry points."""
+    """Run calls that bring a team size on this OpenMP runtime, if it has GNU's entry points.
+
+    It is called during an import, which the holder of the compile lock may be waiting for.
+    """
     entries = {
         threads.OPENMP_THREAD_NUMBER: "omp_get_thread_num",
         threads.OPENMP_PARALLEL: "GOMP_parallel",
     }
-    if os.getpid() == _FIRST_PROCESS and all(hasattr(runtime, name) for name in entries.values()):
-        with COMPILE_LOCK:
-            for word, name in entries.items():
-                _pool_words(load())[word] = ctypes.cast(runtime[name], ctypes.c_void_p).value or 0
+    if all(hasattr(runtime, name) for name in entries.values()):
+        for word, name in entries.items():
+            _openmp[word] = ctypes.cast(runtime[name], ctypes.c_void_p).value or 0
+        _lend_openmp()
+
+
+def _lend_openmp() -> None:
+    if _pools and _openmp and not _is_forked():
+        for word, address in _openmp.copy().items():
+            _pools[0][word] = address
+
+
+def _is_forked() -> bool:
+    """Linux can tell even if the fork came before eltwise was imported."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except OSError:
+        flags = 0
+    return os.getpid() != _FIRST_PROCESS or bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 def get_num_threads() -> int:
