@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import os
 import re
+import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,7 @@ _SUFFIX = ".kernel"
 # An entry, or one that is being written. The folder may hold other things, which are not ours.
 _OWN_NAME = re.compile(r"[0-9a-f]{40}(-\w+)?" + re.escape(_SUFFIX))
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_IMPORTED_AT = time.time()
 
 
 class Usage(NamedTuple):
@@ -25,7 +28,11 @@ class Usage(NamedTuple):
 
 
 def directory() -> Path:
-    return Path(os.environ.get("ELTWISE_CACHE_DIR") or platformdirs.user_cache_dir("eltwise"))
+    try:
+        name = os.environ.get("ELTWISE_CACHE_DIR") or platformdirs.user_cache_dir("eltwise")
+        return Path(name).expanduser()
+    except RuntimeError:  # the user has no home, so nothing is kept
+        return Path(os.devnull)
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
@@ -72,11 +79,13 @@ def _entries(folder: Path) -> dict[Path, os.stat_result]:
 
 @cache
 def _generator_digest() -> bytes:
-    """Stands for the version, and also tells an edited checkout from its earlier self."""
+    """The version, and the sources, which tell an edited checkout from its earlier self."""
     package = Path(__file__).parent.parent
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(sys.modules["eltwise"].__version__.encode())
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
+        if _IMPORTED_AT < path.stat().st_ctime <= time.time():
+            return os.urandom(_CHECKSUM_BYTES)  # these are no longer the sources that are running
     return digest.digest()
 
 
