@@ -42,7 +42,7 @@ def allocate(
             if entry is not blocks[-1]:
                 _blocks = [other for other in _blocks if other is not entry] + [entry]
             return array
-    del blocks
+    blocks = entry = None  # type: ignore[assignment]  # or `release_memory` could not free them
     try:
         block, array = make()
     except (MemoryError, RuntimeError):  # PyTorch raises the second

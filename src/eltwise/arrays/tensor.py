@@ -136,7 +136,8 @@ class TorchRules:
         return raw.view(numpy_type(self.layout(array, "array").dtype)).reshape(array.shape)
 
     def block(self, nbytes: int) -> Block:
-        kept = _storage_of(torch.empty(nbytes, dtype=torch.uint8, device=self.device))
+        fresh = partial(torch.empty, nbytes, dtype=torch.uint8, device=self.device)
+        kept = _storage_of(_allocated(fresh))
         return lambda layout: _tensor_in(nbytes, *geometry(layout), kept)
 
 
@@ -149,7 +150,7 @@ class _Torch(TorchRules):
 
         def make() -> tuple[_Storage, torch.Tensor]:
             pool.forget(TORCH, _is_spoilt)
-            tensor = fresh()
+            tensor = _allocated(fresh)
             return _storage_of(tensor), tensor
 
         reuse = partial(_tensor_in, size, *geometry(layout))
@@ -160,6 +161,19 @@ class _Torch(TorchRules):
 
 
 TORCH: Place = _Torch()
+
+
+class OutOfMemoryError(MemoryError, torch.OutOfMemoryError):
+    """Handlers that are written for Python and for PyTorch both catch it."""
+
+
+def _allocated(fresh: Callable[[], torch.Tensor]) -> torch.Tensor:
+    try:
+        return fresh()
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise OutOfMemoryError(*error.args) from None
+        raise
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:

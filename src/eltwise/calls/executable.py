@@ -1,5 +1,6 @@
 """A planned call, compiled for the CPU: the program that the native entry runs."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,6 +35,9 @@ def launches_of(call: Call, loops: Sequence[Loop]) -> list[Launch]:
 
 def compile_call(call: Call, given: int) -> Executable:
     """`given` is the number of operands that the caller passes."""
+    for layout in (call.layouts[slot] for slot in call.allocated):
+        if layout.nbytes > sys.maxsize // 2:  # which an allocator could not even be asked for
+            raise MemoryError(f"No memory can hold a result of shape {layout.shape}.")
     launches = launches_of(call, call.loops())
     own = Numbering(call, [launch.nest for launch in launches], given)
     libraries = [launch.load() for launch in launches]

@@ -1,4 +1,4 @@
-"""Reuse of large results, and the size of temporaries."""
+"""Reuse of large results, the size of temporaries, and running out of memory."""
 
 import gc
 import sys
@@ -6,9 +6,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 
 import eltwise as ew
 from eltwise.arrays import pool
+from tests.helpers import run_python
 
 LARGE = np.ones(1 << 20, np.float32)
 
@@ -87,7 +89,38 @@ def test_calls_leak_no_references():
     assert all(abs(a - b) < 20 for a, b in zip(counts(), before, strict=True))
 
 
-def test_running_out_of_memory_leaves_the_library_usable():
+@pytest.mark.parametrize("side", [2**24, 2**31, 2**40])
+@pytest.mark.parametrize("kind", ["array", "tensor", "recorded tensor"])
+def test_running_out_of_memory_leaves_the_library_usable(side, kind):
+    one = torch.ones(1, 1, requires_grad=kind == "recorded tensor")
+    library, one = (np, one.numpy()) if kind == "array" else (torch, one)
     with pytest.raises(MemoryError):
-        ew.relu(np.broadcast_to(np.float32(1), (1 << 48,)))
-    assert ew.relu(LARGE).all()
+        ew.add(library.broadcast_to(one, (side, 1)), library.broadcast_to(one, (1, side)))
+    assert ew.add(one, one) == 2
+
+
+def test_pytorchs_own_handlers_catch_it_too():
+    with pytest.raises(torch.OutOfMemoryError, match="allocate"):
+        ew.relu(torch.ones(1).expand(2**48))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+def test_the_pool_gives_way_when_memory_is_short():
+    output = run_python("""
+        import resource
+        ew.set_num_threads(1)
+        def megabytes(count):
+            return ew.relu(np.broadcast_to(1.0, count << 17))
+        megabytes(1)
+        with open("/proc/self/statm") as status:
+            cap = int(status.read().split()[0]) * resource.getpagesize() + (100 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        ew.release_memory()
+        megabytes(60)
+        held = megabytes(80)
+        try:
+            megabytes(80)
+        except MemoryError:
+            print(held.min(), megabytes(1).min())
+    """)
+    assert output == "1.0 1.0"
