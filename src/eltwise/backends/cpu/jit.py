@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,9 +11,13 @@ import llvmlite.binding as llvm
 from eltwise.backends import cache as disk
 from eltwise.backends.cpu.target import Target, host
 
+# An engine keeps 8 KB for each library that it has unloaded, so it must go with its last one.
+_LIBRARIES_PER_ENGINE = 128
 _library_numbers = itertools.count()
-# Unloading calls LLVM, so it waits for the compile lock instead of running in a finaliser.
-_unused: list[Any] = []
+# Each library's tracker and engine. Dropping them calls LLVM, so it waits for the compile lock,
+# and they are kept here, where the garbage collector never finalises them.
+_linked: dict[int, tuple[Any, Any]] = {}
+_unused: list[int] = []
 
 
 class Library:
@@ -27,7 +31,7 @@ class Library:
         imports: Mapping[str, int] = {},
     ) -> None:
         self._retire = _unused.append
-        self._tracker = None
+        self._number = number = next(_library_numbers)
         target = host()
         full_key = repr((key, target[:4], llvm.llvm_version_info))
         builder = llvm.JITLibraryBuilder()
@@ -36,12 +40,20 @@ class Library:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        _unused.clear()
-        self._tracker = tracker = builder.link(_engine(), f"eltwise{next(_library_numbers)}")
+        _unload_unused()
+        engine = _engine(number // _LIBRARIES_PER_ENGINE)
+        tracker = builder.link(engine, f"eltwise{number}")
+        _linked[number] = tracker, engine
         self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
 
     def __del__(self) -> None:
-        self._retire(self._tracker)
+        self._retire(self._number)
+
+
+def _unload_unused() -> None:
+    while _unused:
+        if linked := _linked.pop(_unused.pop(), None):
+            linked[0].close()  # before its engine
 
 
 def keep_forever(value: object) -> None:
@@ -92,8 +104,6 @@ def _machine(target: Target) -> Any:
     )
 
 
-@cache
-def _engine() -> Any:
-    engine = llvm.create_lljit_compiler(_machine(host()))
-    keep_forever(engine)
-    return engine
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    return llvm.create_lljit_compiler(_machine(host()))
