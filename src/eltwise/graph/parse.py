@@ -5,6 +5,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from keyword import iskeyword
 from typing import Any, NoReturn
 
 from eltwise.errors import ParseError
@@ -92,7 +93,7 @@ class TextFormula(Wrapper):
                 return self._number(tree, literal)
             case ast.Name(id=name) if name in _CONSTANTS:
                 return self._number(tree, _CONSTANTS[name])
-            case ast.Name(id=name):
+            case ast.Name(id=name) if not iskeyword(name):  # as it can be in other letters
                 self._names[name] = None
                 return lambda values: Symbol(as_node(values[name]))
             case ast.UnaryOp(op=op, operand=operand):

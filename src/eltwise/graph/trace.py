@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -9,11 +10,20 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from eltwise import registry
-from eltwise.errors import TraceError
+from eltwise.errors import EltwiseError, TraceError
 from eltwise.graph.node import Node, topological
 from eltwise.graph.symbol import UntraceableError, Value, as_node
 
 _LIBRARIES = ("eltwise", "numpy", "torch", "contextlib")
+# Code that takes only its own types says no more than the name of the class that it was given.
+_STRANGERS = {
+    "DType": (
+        "a traced value's dtype",
+        "That is not PyTorch's. For torch.finfo write x.dtype.eps, x.dtype.tiny or x.dtype.max, "
+        "and for a constant write a plain number.",
+    ),
+    "Symbol": ("a traced value", "Use eltwise's, NumPy's or PyTorch's element-wise functions."),
+}
 
 
 class Order(NamedTuple):
@@ -60,6 +70,13 @@ def trace(name: str, run: Callable[[], object], inputs: Mapping[Node, str]) -> T
             result = run()
     except UntraceableError as error:
         raise _explained(error, name, inputs) from error
+    except (TypeError, AttributeError) as error:
+        stranger = re.search(rf"\b({'|'.join(_STRANGERS)})\b", str(error))
+        if isinstance(error, EltwiseError) or not stranger:
+            raise
+        what, remedy = _STRANGERS[stranger[0]]
+        refusal = UntraceableError(f"uses {what} where it cannot go ({error})", remedy)
+        raise _explained(refusal.with_traceback(error.__traceback__), name, inputs) from error
     finally:
         _state.orders = outer
 

@@ -2,7 +2,7 @@
 
 import operator
 
-from eltwise.errors import ArgumentError, TraceError
+from eltwise.errors import ArgumentError, ArgumentTypeError, TraceError
 from eltwise.graph.node import Part, node
 from eltwise.graph.symbol import Symbol, as_node
 from eltwise.graph.trace import is_tracing
@@ -17,6 +17,8 @@ def split(
     """
     if not is_tracing():
         raise TraceError("split works inside a formula. Outside one, use numpy.split or slices.")
+    if not all(hasattr(value, "__index__") for value in (parts, axis)):
+        raise ArgumentTypeError(f"The parts and axis of a split are whole numbers: {parts, axis}.")
     whole, count, axis = as_node(x), operator.index(parts), operator.index(axis)
     if count < 1:
         raise ArgumentError(f"split needs `parts` of at least 1, not {count}.")

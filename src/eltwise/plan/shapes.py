@@ -17,6 +17,8 @@ from eltwise.graph.node import (
 )
 from eltwise.plan.layout import Layout, Shape, broadcast
 
+_MOST_PIECES = 512  # each split of a split doubles them
+
 
 def resolve_shapes(
     outputs: tuple[Node, ...], layouts: Mapping[int, Layout], names: Mapping[int, str]
@@ -68,6 +70,10 @@ def resolve_shapes(
                 f"{' with '.join(describe(args[0])) or 'a number'} cannot be split into "
                 f"{part.parts} pieces: it needs an axis {part.axis} whose length is a multiple of "
                 f"{part.parts}."
+            )
+        if len(arrays_read(args[0])) > _MOST_PIECES:
+            raise ArgumentError(
+                f"it splits a value that reads over {_MOST_PIECES} pieces. Divide the formula."
             )
         return viewed(args[0], part._replace(axis=part.axis % len(shape) - len(shape)))
 
