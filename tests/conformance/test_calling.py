@@ -95,3 +95,13 @@ def test_reserved_memory_is_reused_only_when_nothing_can_reach_it(backend):
 def test_explain_names_the_device(backend):
     x = backend.put(np.ones((64, 8), np.float32))
     assert f"kernel on {backend.place.device}" in ew.gelu.explain(x)
+
+
+def test_sums_of_several_patterns_accumulate_into_their_own_inputs(backend, rng):
+    shapes = (6, 50, 40), (50, 1), (40,), ()
+    x, a, b, s = (np.asarray(rng.integers(-2, 3, shape), np.float32) for shape in shapes)
+    expected = x + a * s, a + (x * s).sum((0, 2))[:, None], b + 300, s + (x * a).sum()
+    given = tuple(backend.put(x, a, b, s))
+    op = ew.fuse(lambda x, a, b, s: x * a * s + b)
+    found = backend.get(op.backward(*given, grad=1.0, out=given, accumulate=1.0))
+    assert [item.tolist() for item in found] == [item.tolist() for item in expected]

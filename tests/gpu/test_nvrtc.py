@@ -76,3 +76,16 @@ def test_a_gpu_newer_or_older_than_nvrtc():
     assert nvrtc.architecture(999).startswith("compute_")
     with pytest.raises(ew.EltwiseError, match="the GPU is sm_30"):
         nvrtc.architecture(30)
+
+
+@pytest.mark.parametrize("row", [3, 7, 49])
+def test_threads_are_not_wasted_on_short_rows(row):
+    _, (launch,) = launches(snake, huge(1 << 18, row), huge(1 << 18, 1))
+    assert row <= launch.partition.span < 2 * row
+
+
+@pytest.mark.parametrize("shape", [(512, 3072), (4096, 768)], ids=str)
+def test_a_bias_gradient_of_middling_size_fills_the_gpu(shape):
+    x, bias = (huge(*own, dtype=np.float16) for own in (shape, shape[1:]))
+    _, (launch, _) = launches(snake, x, bias)
+    assert launch.work().groups >= launch.device.units

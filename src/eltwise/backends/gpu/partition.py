@@ -20,12 +20,14 @@ from eltwise.plan.nest import Access, Nest
 
 _WARP = 32
 _SECTOR = 32  # bytes that memory is fetched in
+_VECTORS_PER_LINE = 8  # of the cache
 _BYTES_IN_FLIGHT = 32  # for each thread, to cover the latency of memory
 # A longer running sum would lose accuracy.
 _MOST_ROUNDS = 256
 # With fewer, adding up a group's threads would cost more than its loop.
 _FEWEST_SUMMED_ROUNDS = 4
 _GROUPS_PER_UNIT = 16
+_FEWEST_GROUPS_PER_UNIT = 4
 _ELEMENTS_PER_PARTIAL = 128  # keeps partial sums under 2% of the operands
 _WORTH_A_SECOND_LAUNCH = 1 << 14  # elements
 
@@ -122,9 +124,12 @@ def partition(
     fetched = spaces.lanes * sum(item.dtype.size for item in large if item in nest.reads.values())
     unroll = _floor_power(_BYTES_IN_FLIGHT // (fetched or _BYTES_IN_FLIGHT))
     unroll = 1 if target.is_cpu or operations > 100 else min(unroll, 8)
-    across = _threads_across(spaces, unroll, target.threads, bool(summed), large)
+    across = _threads_across(spaces, unroll, device, bool(summed), large)
     one_round = Partition(spaces, unroll, across, target.threads // across, 1)
-    step = one_round.threads[0] * unroll
+    walkers = one_round.threads[0]
+    if spaces.down.axes:  # a thread computes even the copies that lie past the end of its walk
+        unroll = min(unroll, _ceiling_power(-(-spaces.counts[0] // walkers)))
+    one_round, step = one_round._replace(unroll=unroll), walkers * unroll
     rounds = _MOST_ROUNDS if target.is_cpu else 1
     if summed:
         rounds = _summed_rounds(nest, one_round._replace(span=step), device)
@@ -157,14 +162,18 @@ def _in_vectors(
 
 
 def _threads_across(
-    spaces: Spaces, unroll: int, threads: int, is_summed: bool, large: Sequence[Access]
+    spaces: Spaces, unroll: int, device: Device, is_summed: bool, large: Sequence[Access]
 ) -> int:
+    threads = device.target.threads
     if not spaces.down.axes:
         return threads
     if not spaces.walks_down:  # several rounds of each row, and at least a warp side by side
         wanted = max(_floor_power(spaces.vectors // (unroll * _FEWEST_SUMMED_ROUNDS)), _WARP)
-    elif is_summed:
-        wanted = _WARP
+        wanted = min(wanted, _ceiling_power(-(-spaces.vectors // unroll)))  # if the row has room
+    elif is_summed:  # narrower strips make more groups, and no more partial sums
+        groups = spaces.vectors // _WARP * max(spaces.down.size // _ELEMENTS_PER_PARTIAL, 1)
+        is_sparse = groups < device.units * _FEWEST_GROUPS_PER_UNIT
+        wanted = _VECTORS_PER_LINE if is_sparse and spaces.lanes > 1 else _WARP
     else:  # a warp then uses whole sectors in both directions
         wanted = _SECTOR // min((item.dtype.size for item in large), default=4)
     rows = -(-spaces.down.size // (unroll if spaces.walks_down else 1))
