@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from eltwise.arrays.tensor import TORCH_TYPES
+from eltwise.arrays.tensor import TORCH_TYPES, has_kernels
 from eltwise.calls.backward import place_gradients
 from eltwise.calls.call import Call, Operand, Request
 from eltwise.calls.formula import Formula, leaves_of, map_leaves
@@ -99,9 +99,10 @@ def _evaluate(
         slot, path = leaf.attr
         given = _given(call.operands[slot], operands)
         if isinstance(given, torch.SymFloat):
-            return torch.ones((), dtype=torch.float64).mul(given)
-        tensor = _view(given, path)
-        return tensor if tensor.device == device else tensor.to(device, non_blocking=True)
+            # A replay takes it from the CPU, since its device may have no float64.
+            return _scalar_on(device if has_kernels(device) else "cpu", given, torch.float64)
+        is_here = given.device == device
+        return _view(given if is_here else _scalar_on(device, given, given.dtype), path)
 
     for lower, upper, complaint in call.orders:
         if value_of(lower) > value_of(upper):
@@ -116,6 +117,11 @@ def _evaluate(
     }
     graph, inputs = flatten(substitute(values, boxes) if boxes else tuple(values), tuple(types))
     return evaluate(graph, *map(value_of, inputs))
+
+
+def _scalar_on(device: torch.device | str, scalar: Any, dtype: torch.dtype) -> torch.Tensor:
+    """As a kernel's argument. A CUDA graph would replay a copy from memory that is long gone."""
+    return torch.ones((), dtype=dtype, device=device).mul(scalar)
 
 
 def _bounds(extent: int, part: Part) -> tuple[int, int, int]:

@@ -1,6 +1,6 @@
 """Some nodes of a graph as one op, and what that op would do with given tensors."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from eltwise.calls.formula import leaves_of, map_leaves
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import gradients_of
 from eltwise.graph.derive import values_only
+from eltwise.graph.dtypes import FLOAT32
 from eltwise.graph.node import topological
 from eltwise.graph.symbol import Symbol
 from eltwise.graph.watch import Wrapper
@@ -35,6 +36,7 @@ class _Earlier:
 class _Step(NamedTuple):
     function: Callable[..., Any]
     arguments: Any  # (args, kwargs)
+    is_widened: bool = False
 
 
 def operands_of(node: Node) -> list[Node]:
@@ -43,22 +45,35 @@ def operands_of(node: Node) -> list[Node]:
 
 
 class Recipe(Wrapper):
-    """A formula that makes the nodes' own calls on traced values. It does not hold the graph."""
+    """A formula that makes the nodes' own calls on traced values. It does not hold the graph.
+
+    The `widened` give float32 even for 16-bit arguments, as `exp` and `pow` do in CUDA's autocast.
+    """
 
     def __init__(
-        self, members: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]
+        self,
+        members: Sequence[Node],
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        widened: Collection[Node],
     ) -> None:
         places: Any = {node: _Earlier(index) for index, node in enumerate((*inputs, *members))}
         self._steps = [
             _Step(cut, ((places[node.args[0]],), {}))
             if (cut := cut_of(node))
-            else _Step(function_of(node), map_arg((node.args, node.kwargs), places.__getitem__))
+            else _Step(
+                function_of(node),
+                map_arg((node.args, node.kwargs), places.__getitem__),
+                node in widened,
+            )
             for node in members
         ]
         self._outputs = tuple(places[node].index for node in outputs)
         self._ops = tuple(filter(None, map(called_op, members)))
         # By their text, since 1 == 1.0 == True and 0.0 == -0.0.
-        steps = tuple((step.function, repr(step.arguments)) for step in self._steps)
+        steps = tuple(
+            (step.function, repr(step.arguments), step.is_widened) for step in self._steps
+        )
         self.key: Hashable = (steps, len(inputs), self._outputs)
 
     def __call__(self, *inputs: Any) -> Any:
@@ -70,14 +85,19 @@ class Recipe(Wrapper):
             # Copies, so that an in-place step changes only its own result.
             return map_leaves(lambda symbol: Symbol(symbol.node), values[item.index])
 
-        for function, arguments in self._steps:
+        for function, arguments, is_widened in self._steps:
             args, kwargs = map_aggregate(arguments, resolve)
-            values.append(function(*args, **kwargs))
+            value = function(*args, **kwargs)
+            values.append(map_leaves(_widened, value) if is_widened else value)
         results = tuple(values[index] for index in self._outputs)
         return results if len(results) > 1 else results[0]
 
     def wrapped(self) -> tuple[object, ...]:
         return self._ops
+
+
+def _widened(value: Symbol) -> Symbol:
+    return value.astype(FLOAT32) if value.dtype.is_float and value.dtype.bits == 16 else value
 
 
 class Forecast(NamedTuple):

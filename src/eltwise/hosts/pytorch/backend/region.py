@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from torch.fx import Node
 
+from eltwise.graph.dtypes import FLOAT32
 from eltwise.hosts.pytorch.backend.examples import Spec
 from eltwise.hosts.pytorch.backend.recipe import Forecast, Forecasts, Recipe, operands_of
 from eltwise.hosts.pytorch.backend.survey import Contents, Survey
@@ -28,11 +29,15 @@ class Region:
         self.outputs = [node for node in members if node is self.root or set(node.users) - inside]
         self.records = survey.modes[self.root].records
         self.wanted = self._differentiated_inputs()
-        recipe = Recipe(members, self.inputs, self.outputs)
+        recipe = Recipe(members, self.inputs, self.outputs, list(filter(self._is_widened, members)))
         self.forecast = forecasts.of(recipe, tuple(map(self._input_spec, self.inputs)))
 
     def requires_grad(self, node: Node) -> bool:
         return self.records and any(spec.requires_grad for spec in self.survey.specs[node])
+
+    def _is_widened(self, node: Node) -> bool:
+        types = {spec.layout.dtype for spec in self.survey.specs[node]}
+        return self.survey.modes[node].autocasts and types == {FLOAT32}
 
     def _differentiated_inputs(self) -> list[Node]:
         """Not those that only decide a condition: eager gives them no gradient, not even zeros."""
