@@ -10,13 +10,17 @@ import pytest
 import torch
 
 import eltwise as ew
+from eltwise.backends.gpu import cuda
+from eltwise.graph.dtypes import FLOAT32
 from eltwise.hosts.pytorch.backend import FusionReport, compile_graph
+from eltwise.plan.layout import dense
 from tests.conformance.backends import LISTED, each_backend
 from tests.helpers import ROOT, snake
 
 tensors = each_backend("torch-cuda", "simulated-torch")
 real_tensors = each_backend("torch-cuda")
 real_cupy = each_backend("cupy")
+simulated_tensors = each_backend("simulated-torch")
 simulated = each_backend("simulated-cupy", "simulated-torch")
 
 
@@ -70,9 +74,22 @@ def test_transforms_and_compilers(tensors):
 
 def test_the_compile_backend_follows_cuda_autocast(real_tensors):
     x, alpha = operands(real_tensors, torch.float16)
-    with torch.autocast("cuda"):
+    with torch.autocast("cuda"), FusionReport() as report:
         fused = torch.compile(eager_snake, backend=compile_graph)(x, alpha)
-        torch.testing.assert_close(fused, eager_snake(x, alpha), rtol=4e-3, atol=4e-3)
+    assert len(report.fused) == 1
+    torch.testing.assert_close(fused, eager_snake(x.float(), alpha.float()))
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_runs_an_op_as_its_number_changes(real_tensors, mode):
+    x, _ = operands(real_tensors)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, alpha: snake(x * 2, alpha) + 1, mode=mode, fullgraph=True)
+    for alpha in (1.0, 1.0, 1.0, 1.5, 2.0, 2.0, 2.5):
+        torch.compiler.cudagraph_mark_step_begin()
+        found, expected = compiled(x, alpha), eager_snake(x * 2, alpha) + 1
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (found, expected)))
 
 
 def test_mixing_devices_names_both(real_tensors):
@@ -85,19 +102,31 @@ def test_mixing_devices_names_both(real_tensors):
 
 def test_a_graph_captured_on_a_side_stream_replays_on_new_input(real_tensors):
     x, alpha = (item.detach() for item in operands(real_tensors))
-    graph = torch.cuda.CUDAGraph()
+    graph, scale = torch.cuda.CUDAGraph(), torch.tensor(2.0)
     with torch.cuda.graph(graph):  # which fails on any synchronisation, or on the default stream
         results = snake(x, alpha), *snake.backward(x, alpha, grad=x), ew.clamp(x, 0, 1)
+        results += (ew.multiply(x, scale),)
+    scale.zero_()
     x.normal_()
     graph.replay()
-    expected = snake(x, alpha), *snake.backward(x, alpha, grad=x), x.clamp(0, 1)
+    expected = snake(x, alpha), *snake.backward(x, alpha, grad=x), x.clamp(0, 1), x * 2
     assert all(map(torch.equal, results, expected))
+
+
+def test_layers_and_networks(real_tensors):
+    x, alpha = (item.detach() for item in operands(real_tensors))
+    layer = ew.Layer("wave", snake, parameters={"alpha": alpha.cpu().numpy()})
+    network = ew.Network("block", inputs=("x",), device="cuda:0")
+    network.add(layer, "x")
+    held = [network(x * n) for n in range(4)]
+    torch.testing.assert_close(held, [eager_snake(x * n, alpha) for n in range(4)])
 
 
 def test_cupy_captures_on_its_current_stream(real_cupy):
     import cupy
 
     x, y = real_cupy.put(np.ones(1000, np.float32), np.zeros(1000, np.float32))
+    real_cupy.place.synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         ew.multiply(x, 3.0, out=y)
@@ -127,9 +156,28 @@ def test_captured_launches_keep_their_own_arguments(simulated, monkeypatch):
 
     x = simulated.put(np.ones(8, np.float32))
     monkeypatch.setattr(driver, "captured", graph := [])
-    results = [ew.multiply(x, factor) for factor in (2.0, 3.0)]
+    new = ew.fuse(lambda x, factor: abs(x) * factor)  # compiled and loaded during the capture
+    results = [new(x, factor) for factor in (2.0, 3.0)]
+    assert driver.capture_mode() == 0
     assert not any(launch() for launch in graph)
     assert [simulated.get(item)[0] for item in results] == [2, 3]
+
+
+def test_a_graph_never_writes_to_reserved_memory(simulated_tensors, monkeypatch):
+    from tests.gpu.simulator import driver
+
+    block, layout = simulated_tensors.place.block(32), dense((8,), FLOAT32)
+    reserved = block(layout).data_ptr()
+    monkeypatch.setattr(driver, "captured", [])
+    assert block(layout).data_ptr() != reserved
+
+
+def test_a_driver_older_than_nvrtc_says_what_to_install(simulated, monkeypatch):
+    from tests.gpu.simulator import driver
+
+    monkeypatch.setattr(driver, "version", 11_080)
+    with pytest.raises(ew.EltwiseError, match="install the CUDA 11 builds"):
+        cuda._driver.__wrapped__()
 
 
 def test_two_gpus_and_a_fault(simulated):

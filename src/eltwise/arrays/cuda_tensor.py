@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from eltwise.arrays.gpu import GpuPlace
-from eltwise.arrays.library import Place
+from eltwise.arrays.library import Block, Place
 from eltwise.arrays.tensor import TORCH, TorchRules, geometry, has_kernels
 from eltwise.backends.gpu import cuda
 from eltwise.plan.layout import Layout
@@ -25,6 +25,13 @@ class CudaTensors(TorchRules, GpuPlace):
     def maker(self, layout: Layout) -> Callable[[Sequence[Any]], torch.Tensor]:
         (shape, strides, dtype), device = geometry(layout), torch.device(self.device)
         return lambda _: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    def block(self, nbytes: int) -> Block:
+        """A captured graph gets memory of its own, which it writes whenever it is replayed."""
+        reserved = super().block(nbytes)
+        return lambda layout: (
+            self.maker(layout)(()) if torch.cuda.is_current_stream_capturing() else reserved(layout)
+        )
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self._index)

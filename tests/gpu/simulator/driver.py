@@ -14,7 +14,8 @@ from tests.gpu.simulator import ptx
 # Neither exists, so NVRTC makes PTX for them: for an H100's instructions, and for a T4's.
 CAPABILITIES = ((9, 1), (7, 6))
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
-_INVALID_VALUE, _INVALID_CONTEXT, _ILLEGAL_ADDRESS = 1, 201, 700
+_INVALID_VALUE, _INVALID_CONTEXT, _ILLEGAL_ADDRESS, _NOT_IN_CAPTURE = 1, 201, 700, 900
+_RELAXED = 2
 _FIRST_CONTEXT = 0x1000
 
 _LIBRARY = """
@@ -30,6 +31,7 @@ _threads = threading.local()
 _lock = threading.Lock()
 
 regions = {}  # the start of each live allocation -> its end
+version = 99_000  # of CUDA
 streams = []  # of every launch so far
 captured = None  # a list that takes launches instead of running them, as a graph would
 
@@ -52,6 +54,10 @@ def context_stack():
     return vars(_threads).setdefault("contexts", [])
 
 
+def capture_mode():
+    return getattr(_threads, "mode", 0)
+
+
 def _entry(*types):
     def register(function):
         def guarded(*args):
@@ -69,6 +75,16 @@ def _entry(*types):
 @_entry(c_uint)
 def cuInit(flags):
     return flags and _INVALID_VALUE
+
+
+@_entry(POINTER(c_int))
+def cuDriverGetVersion(found):
+    found[0] = version
+
+
+@_entry(POINTER(c_int))
+def cuThreadExchangeStreamCaptureMode(mode):
+    mode[0], _threads.mode = capture_mode(), mode[0]
 
 
 @_entry(POINTER(c_int))
@@ -109,8 +125,11 @@ def cuCtxPopCurrent(context):
 
 @_entry(POINTER(c_void_p), c_char_p)
 def cuModuleLoadData(module, image):
+    if captured is not None and capture_mode() != _RELAXED:  # the strictest that a driver may be
+        return _NOT_IN_CAPTURE
     _modules.append((context_stack()[-1], ptx.load(image.decode())))
     module[0] = len(_modules)
+    return 0
 
 
 @_entry(POINTER(c_void_p), c_void_p, c_char_p)

@@ -20,5 +20,6 @@ def install():
     place = _Tensors(0)
     place.device = "cpu"
     torch._C._cuda_getCurrentRawStream = lambda index: cupy.Stream.current().ptr
+    torch.cuda.is_current_stream_capturing = lambda: driver.captured is not None
     cuda_tensor.TORCH = place
     return place

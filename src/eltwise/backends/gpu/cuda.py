@@ -27,6 +27,12 @@ def _driver() -> Any:
             f"no NVIDIA driver with a usable GPU was found ({error}). Install the driver, and "
             "check CUDA_VISIBLE_DEVICES."
         ) from None
+    supported, (built, _) = _checked(driver.cuDriverGetVersion()) // 1000, nvrtc.version()
+    if supported < built:
+        raise DeviceError(
+            f"the driver supports CUDA {supported}, and NVRTC compiles for CUDA {built}. Update "
+            f"the driver, or install the CUDA {supported} builds of cuda-bindings and NVRTC."
+        )
     return driver
 
 
@@ -70,10 +76,20 @@ class CudaDevice:
         finally:
             self._driver.cuCtxPopCurrent()
 
+    @contextmanager
+    def _despite_capture(self) -> Iterator[None]:
+        """While any thread captures a graph, a call that allocates may spoil it, unless relaxed."""
+        exchange = self._driver.cuThreadExchangeStreamCaptureMode
+        before = _checked(exchange(self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            yield
+        finally:
+            exchange(before)
+
     def _function(self, source: str) -> Any:
         if source not in self._functions:
             image = nvrtc.image(source, self.target.capability)
-            with self._current():
+            with self._current(), self._despite_capture():
                 module = _checked(self._driver.cuModuleLoadData(image))
                 function = _checked(self._driver.cuModuleGetFunction(module, b"eltwise"))
             self._functions[source] = function

@@ -36,6 +36,11 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
+def version() -> tuple[int, int]:
+    _, major, minor = library().nvrtcVersion()
+    return major, minor
+
+
 def architecture(capability: int) -> str:
     """For a GPU that is newer than NVRTC, the newest PTX, which its driver compiles."""
     known = _checked(library().nvrtcGetSupportedArchs())
@@ -56,7 +61,7 @@ def image(source: str, capability: int) -> bytes:
         compiled = compile_source(source, name)
         return compiled.cubin or compiled.ptx
 
-    return disk.cached(repr((source, name, library().nvrtcVersion()[1:])), build)
+    return disk.cached(repr((source, name, version())), build)
 
 
 def compile_source(source: str, architecture: str, more: Sequence[str] = ()) -> Compiled:
