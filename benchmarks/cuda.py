@@ -58,6 +58,17 @@ def step(function: Callable[..., Any], tensors: Sequence[torch.Tensor], grad: An
     return result, torch.autograd.grad(result, tensors, grad)
 
 
+def check(
+    name: str, results: Sequence[torch.Tensor], tensors: Sequence[torch.Tensor], grad: torch.Tensor
+) -> None:
+    wide = [item.double().requires_grad_() for item in tensors]
+    exact = flat(step(WORK[name].formula, wide, grad.double()))
+    for found, expected in zip(results, exact, strict=True):
+        # The terms of a sum may cancel by chance, and its error does not shrink with it.
+        scale = max(expected.norm(), grad.double().norm())
+        assert (found - expected).norm() <= 16 * torch.finfo(found.dtype).eps * scale, name
+
+
 def measure(calls: dict[str, Call], device: torch.device, repeats: int) -> dict[str, float]:
     """Microseconds a call, over batches that end by waiting for the device."""
 
@@ -81,14 +92,7 @@ def cells(
     tensors = [x, *(item.abs() + 0.5 for item in others)]
     leaves = [item.detach().requires_grad_() for item in tensors]
     grad = torch.randn_like(op(*tensors))
-    exact = flat(
-        step(
-            work.formula, [item.detach().float().requires_grad_() for item in tensors], grad.float()
-        )
-    )
-    for found, expected in zip(flat(step(op, leaves, grad)), exact, strict=True):
-        assert (found - expected).norm() <= 16 * torch.finfo(dtype).eps * expected.norm(), name
-    del exact
+    check(name, flat(step(op, leaves, grad)), tensors, grad)
 
     functions = {"eltwise": op, "eager": work.formula, COMPILED: compiled}
     forward = {key: partial(function, *tensors) for key, function in functions.items()}
@@ -129,6 +133,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--elements", type=int, default=LARGE)
     options = parser.parse_args(arguments)
     rng, records = np.random.default_rng(options.seed), []
+    torch.manual_seed(rng.integers(1 << 32))
     print("| Cell | Ours | On CuPy | Of the copy rate | Over eager | Over torch.compile | Missed |")
     print("| --- " * 7 + "|")
     for name in options.work or WORK:
