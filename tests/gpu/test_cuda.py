@@ -21,6 +21,7 @@ tensors = each_backend("torch-cuda", "simulated-torch")
 real_tensors = each_backend("torch-cuda")
 real_cupy = each_backend("cupy")
 simulated_tensors = each_backend("simulated-torch")
+simulated_cupy = each_backend("simulated-cupy")
 simulated = each_backend("simulated-cupy", "simulated-torch")
 
 
@@ -178,6 +179,16 @@ def test_a_driver_older_than_nvrtc_says_what_to_install(simulated, monkeypatch):
     monkeypatch.setattr(driver, "version", 11_080)
     with pytest.raises(ew.EltwiseError, match="install the CUDA 11 builds"):
         cuda._driver.__wrapped__()
+
+
+def test_cupys_scratch_outlives_the_capture(simulated_cupy, monkeypatch):
+    from tests.gpu.simulator import driver
+
+    x, scale = simulated_cupy.put(np.ones((1000, 64), np.float32), np.ones(1, np.float32))
+    monkeypatch.setattr(driver, "captured", graph := [])
+    (total,) = ew.multiply.backward(x, scale, grad=x, wrt="other")
+    assert [launch() for launch in graph] == [0, 0]
+    assert simulated_cupy.get(total) == 64_000
 
 
 def test_two_gpus_and_a_fault(simulated):

@@ -25,6 +25,8 @@ class _CuPy(NumPyRules, GpuPlace):
     def __init__(self, index: int) -> None:
         super().__init__(cuda.device(index))
         self._index = index
+        # CuPy's pool knows nothing of graphs, and would hand out what a replay still writes.
+        self._captured: list[Any] = []
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, cupy.ndarray)
@@ -48,6 +50,17 @@ class _CuPy(NumPyRules, GpuPlace):
         shape, strides, dtype = layout.shape, layout.strides, numpy_type(layout.dtype)
         nbytes = layout.nbytes
         return lambda _: cupy.ndarray(shape, dtype, self._reserve(nbytes), strides)
+
+    def scratch_maker(self, layout: Layout) -> Callable[[Sequence[Any]], Any]:
+        make = self.maker(layout)
+
+        def make_scratch(operands: Sequence[Any]) -> Any:
+            array = make(operands)
+            if cupy.cuda.get_current_stream(self._index).is_capturing():
+                self._captured.append(array)
+            return array
+
+        return make_scratch
 
     def upload(self, array: Array) -> Any:
         with cupy.cuda.Device(self._index):

@@ -23,6 +23,10 @@ class GpuPlace(ABC):
     def maker(self, layout: Layout) -> Callable[[Sequence[Any]], Any]:
         """What allocates an array through the library, for a call on the given operands."""
 
+    def scratch_maker(self, layout: Layout) -> Callable[[Sequence[Any]], Any]:
+        """The same for an array that the caller never gets."""
+        return self.maker(layout)
+
     @abstractmethod
     def address(self, array: Any) -> int:
         """Of the first element, or else anything that is aligned as that is."""

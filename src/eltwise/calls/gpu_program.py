@@ -10,7 +10,7 @@ from eltwise.arrays.gpu import GpuPlace
 from eltwise.backends.gpu.device import ALIGNMENT, Launcher
 from eltwise.backends.gpu.launch import Launch, plan_launches
 from eltwise.calls.call import Call
-from eltwise.calls.formula import map_leaves
+from eltwise.calls.formula import leaves_of, map_leaves
 from eltwise.calls.host_terms import HostTerms
 from eltwise.calls.numbering import Numbering, refuse
 from eltwise.errors import ArgumentError
@@ -81,7 +81,11 @@ class GpuProgram:
         self._name = call.name
         self._place = place
         self._notify = call.library.mark_written
-        self._makers = [place.maker(call.layouts[slot]) for slot in call.allocated]
+        results = leaves_of(call.result)
+        self._makers = [
+            (place.maker if slot in results else place.scratch_maker)(call.layouts[slot])
+            for slot in call.allocated
+        ]
         self._steps = [_Step(launch, place, own.positions.__getitem__) for launch in launches]
         self._copies: dict[int, _Step] = {}
         self._compute_terms = terms.compile()
@@ -133,7 +137,7 @@ class GpuProgram:
             if position not in self._copies:
                 with COMPILE_LOCK:
                     self._copies[position] = _copying(raw._replace(offset=low), raw, self._place)
-            copy = self._place.maker(raw)(values)
+            copy = self._place.scratch_maker(raw)(values)
             self._copies[position].queue(stream, (values[position], copy), b"")
             values[position] = copy[-low:]  # a step asks only where it starts
 

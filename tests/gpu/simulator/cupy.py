@@ -38,6 +38,9 @@ class Stream(_Setting):
     def __init__(self, ptr):
         self.ptr = ptr
 
+    def is_capturing(self):
+        return driver.captured is not None
+
 
 class Memory:
     def __init__(self, nbytes):
