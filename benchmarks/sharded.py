@@ -1,7 +1,8 @@
 """Ops on DTensors, on two processes of one thread each that talk through gloo on loopback.
 
 Each formula is timed as one op and in DTensor's own operations, forward and then with backward.
-The input is sharded by rows, and a parameter is replicated. Times are the slower rank's.
+The input is sharded by rows, and a parameter is replicated. Times are the slower rank's, and
+beside ours stands how many times as fast that is.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 import eltwise as ew
 from benchmarks.tables import duration, shape_text, table
+from eltwise.cli.timing import keep_freed_memory
 from examples.sharded_training import LOOPBACK
 
 RANKS = 2
@@ -38,9 +40,9 @@ def swiglu(packed):
 
 # Ours, PyTorch's, and how many parameters they take.
 FORMULAS = {
-    "gelu": (ew.gelu, F.gelu, 0),
-    "swiglu": (ew.swiglu, swiglu, 0),
-    "snake": (ew.fuse(snake), snake, 1),
+    "GELU": (ew.gelu, F.gelu, 0),
+    "SwiGLU": (ew.swiglu, swiglu, 0),
+    "Snake": (ew.fuse(snake), snake, 1),
 }
 
 
@@ -83,7 +85,8 @@ def compare(mesh, name, shape, rounds):
     grad = torch.ones_like(theirs(*inputs))
     pieces = [item.to_local().detach().requires_grad_() for item in inputs]
     inputs = [item.requires_grad_() for item in inputs]
-    for step in (forward, with_backward):
+    row = {"Formula": f"{name}, {shape_text(shape)}"}
+    for column, step in (("Forward", forward), ("With backward", with_backward)):
         calls = {
             "ours": step(ours, inputs, grad),
             "theirs": step(theirs, inputs, grad),
@@ -91,15 +94,9 @@ def compare(mesh, name, shape, rounds):
         }
         _check(calls["ours"](), calls["theirs"]())
         seconds = interleave(calls, rounds)
-        yield {
-            "Formula": name,
-            "Shape": shape_text(shape),
-            "Pass": step.__name__.replace("_", " "),
-            "Ours": duration(seconds["ours"]),
-            "Ours on a plain piece": duration(seconds["piece"]),
-            "DTensor's operations": duration(seconds["theirs"]),
-            "Ratio": f"{seconds['theirs'] / seconds['ours']:.1f}x",
-        }
+        row[column] = f"{duration(seconds['ours'])} ({seconds['theirs'] / seconds['ours']:.1f}x)"
+        row[f"{column}, on a plain piece"] = duration(seconds["piece"])
+    return row
 
 
 def _check(ours, theirs):
@@ -110,7 +107,7 @@ def _check(ours, theirs):
 
 def communication(mesh, shape, rounds):
     """What summing Snake's `alpha` gradient costs, and what a layout that disagrees does."""
-    op, _, _ = FORMULAS["snake"]
+    op, _, _ = FORMULAS["Snake"]
     x = distribute_tensor(torch.randn(shape), mesh, [Shard(0)])
     by_columns = x.redistribute(placements=[Shard(1)])
     (dalpha,) = op.backward(x, distribute_tensor(torch.ones(shape[1]), mesh), grad=x, wrt="alpha")
@@ -129,15 +126,13 @@ def communication(mesh, shape, rounds):
 
 def report(mesh, shapes, rounds):
     torch.manual_seed(0)
-    rows = [
-        row for shape in shapes for name in FORMULAS for row in compare(mesh, name, shape, rounds)
-    ]
+    rows = [compare(mesh, name, shape, rounds) for shape in shapes for name in FORMULAS]
     return f"{table(rows)}\n\n{table([communication(mesh, shape, rounds) for shape in shapes])}"
 
 
 def _on_rank(rank, store, rounds):
     torch.set_num_threads(1)
-    torch.empty(31 << 20, dtype=torch.uint8)  # as in `machine.prepare`, to spare page faults
+    keep_freed_memory()
     dist.init_process_group("gloo", store, world_size=RANKS, rank=rank)
     tables = report(init_device_mesh("cpu", (RANKS,)), SHAPES, rounds)
     if rank == 0:

@@ -1,12 +1,14 @@
 """Ops on Dask's and JAX's arrays, against the same formula written with that library.
 
+Each cell has our time, and how many times as fast that is.
+
 python -m benchmarks.hosts [dask] [cluster] [jax] [calls] [--quick]
 """
 
 import argparse
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -23,7 +25,7 @@ from distributed import Client, LocalCluster
 import eltwise as ew
 from benchmarks.tables import table
 from eltwise.cli.text import duration
-from eltwise.cli.timing import interleave
+from eltwise.cli.timing import interleave, keep_freed_memory
 
 Row = dict[str, str]
 WIDTH = 2048
@@ -115,21 +117,23 @@ def _check(ours: Any, theirs: Any) -> None:
         np.testing.assert_allclose(actual, expected, atol=1e-3 * abs(expected).max())
 
 
-def _row(name: str, calls: Mapping[str, Callable[[], Any]], rounds: int) -> Row:
-    """The first call is ours. A star marks a timing that other processes disturbed."""
-    _check(*(call() for call in calls.values()))
-    turns, disturbed = interleave(calls, rounds)
-    ours, theirs = seconds = [statistics.median(turns[own]) for own in calls]
-    times = dict(zip(calls, map(duration, seconds), strict=True))
-    return {"Formula": name, **times, "Ratio": f"{theirs / ours:.2f}x" + "*" * disturbed}
+def _cell(ours: float, theirs: float) -> str:
+    return f"{duration(ours)} ({theirs / ours:.2f}x)"
+
+
+def _race(ours: Callable[[], Any], theirs: Callable[[], Any], rounds: int) -> str:
+    """A star marks a timing that other processes disturbed."""
+    _check(ours(), theirs())
+    turns, disturbed = interleave({"ours": ours, "theirs": theirs}, rounds)
+    return _cell(*map(statistics.median, turns.values())) + "*" * disturbed
 
 
 def _on_dask(formula: Formula, *operands: Any) -> Iterator[tuple[str, Any, Any]]:
     """Each pass, with our lazy results and those of dask.array."""
     *inputs, g = operands
-    yield "", [formula.op(*inputs)], [formula.value(da, *inputs)]
+    yield "Forward", [formula.op(*inputs)], [formula.value(da, *inputs)]
     if formula.gradients:
-        yield ", backward", formula.op.backward(*inputs, grad=g), formula.gradients(da, *operands)
+        yield "Backward", formula.op.backward(*inputs, grad=g), formula.gradients(da, *operands)
 
 
 def threaded(is_quick: bool) -> Iterator[Row]:
@@ -137,10 +141,11 @@ def threaded(is_quick: bool) -> Iterator[Row]:
     for name, formula in FORMULAS.items():
         arrays = _operands(formula, 64 if is_quick else 4 * _CHUNK_ROWS)
         operands = [da.from_array(x, (_CHUNK_ROWS, -1)[-x.ndim :]).persist() for x in arrays]
-        for suffix, ours, theirs in _on_dask(formula, *operands):
-            calls = {"eltwise": ours, "dask.array": theirs}
-            persisting = {own: partial(dask.persist, *lazy) for own, lazy in calls.items()}
-            yield _row(name + suffix, persisting, 1 if is_quick else 9)
+        row = {"Formula": name, "Forward": "", "Backward": ""}
+        for column, *versions in _on_dask(formula, *operands):
+            ours, theirs = (partial(dask.persist, *lazy) for lazy in versions)
+            row[column] = _race(ours, theirs, 1 if is_quick else 9)
+        yield row
 
 
 def cluster(is_quick: bool) -> Iterator[Row]:
@@ -157,16 +162,12 @@ def cluster(is_quick: bool) -> Iterator[Row]:
         ) as processes,
         Client(processes),
     ):
-        for suffix, *versions in _on_dask(FORMULAS["Snake, written out"], x, alpha, x):
-            (ours, actual), (theirs, expected), (bare, _) = map(_summing, (*versions, [x]))
+        row = {"Formula": "Snake, written out"}
+        for column, *versions in _on_dask(FORMULAS[row["Formula"]], x, alpha, x):
+            (ours, actual), (theirs, expected) = map(_summing, versions)
             _check(actual, expected)
-            yield {
-                "Formula": "Snake" + suffix,
-                "eltwise": duration(ours),
-                "dask.array": duration(theirs),
-                "Ratio": f"{theirs / ours:.2f}x",
-                "Making and summing alone": duration(bare),
-            }
+            row[column] = _cell(ours, theirs)
+        yield row | {"Making and summing alone": duration(_summing([x])[0])}
 
 
 def _summing(arrays: list[Any]) -> tuple[float, Any]:
@@ -190,13 +191,15 @@ def jitted(is_quick: bool) -> Iterator[Row]:
     }
     for name, formula in FORMULAS.items() if is_quick else (FORMULAS | namesakes).items():
         operands = list(map(jnp.array, _operands(formula, 8 if is_quick else 1024)))
-        versions = {"eltwise": formula.op, "jax.numpy": partial(formula.value, jnp)}
-        for suffix, transform, args in (
-            ("", lambda function: function, operands[:-1]),
-            (", with gradients", lambda function: partial(_with_gradients, function), operands),
+        forward = [formula.op, partial(formula.value, jnp)]
+        row = {"Formula": name}
+        for column, versions, args in (
+            ("Forward", forward, operands[:-1]),
+            ("With gradients", [partial(_with_gradients, f) for f in forward], operands),
         ):
-            calls = {k: partial(_ready, jax.jit(transform(f)), *args) for k, f in versions.items()}
-            yield _row(name + suffix, calls, 1 if is_quick else 15)
+            ours, theirs = (partial(_ready, jax.jit(function), *args) for function in versions)
+            row[column] = _race(ours, theirs, 1 if is_quick else 15)
+        yield row
 
 
 def _ready(function: Callable[..., Any], *args: Any) -> Any:
@@ -213,9 +216,9 @@ def small_calls(is_quick: bool) -> Iterator[Row]:
         ("Dask", da, da.from_array(x, 100)),
         ("JAX, without jit", jnp, jnp.array(x)),
     ):
-        calls = {"eltwise": formula.op, "Written out": partial(formula.value, library)}
-        calls = {k: partial(_ready, f, array, array) for k, f in calls.items()}
-        yield _row(name, calls, 1 if is_quick else 9)
+        versions = formula.op, partial(formula.value, library)
+        ours, theirs = (partial(_ready, function, array, array) for function in versions)
+        yield {"Array": name, "Forward": _race(ours, theirs, 1 if is_quick else 9)}
 
 
 PARTS = {"dask": threaded, "cluster": cluster, "jax": jitted, "calls": small_calls}
@@ -229,7 +232,7 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part called {unknown.pop()!r}")
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # every call is waited for
-    np.empty(31 << 20, np.uint8)  # as in `machine.prepare`, so that glibc reuses freed chunks
+    keep_freed_memory()
     for name in options.parts or PARTS:
         print(f"{PARTS[name].__doc__}\n\n{table(list(PARTS[name](options.quick)))}\n", flush=True)
 
