@@ -7,7 +7,7 @@ import pytest
 from jax.test_util import check_grads
 
 import eltwise as ew
-from eltwise.calls.formula import leaves_of, map_leaves
+from eltwise.calls.formula import Formula, leaves_of, map_leaves
 from eltwise.op import CATALOGUE
 from tests.helpers import normal, run_python, snake
 from tests.hosts.cases import CASES, assert_close, check
@@ -228,6 +228,22 @@ def test_a_constant_of_jax_is_a_number_but_a_captured_tracer_is_refused():
     assert jax.jit(op)(jnp.ones(2)).tolist() == [2, 2]
     with pytest.raises(ew.TraceError, match="not one of its arguments"):
         jax.grad(lambda a: ew.fuse(lambda x: x * a)(jnp.ones(())))(1.0)
+
+
+def test_a_formula_that_mentions_jax_is_traced_once(monkeypatch):
+    op, x = ew.fuse(lambda x: jnp.pi * x.astype(jnp.float32)), jnp.ones(2)
+    op(x)
+    monkeypatch.setattr(Formula, "_run", lambda *_: pytest.fail("traced again"))
+    assert op(x).tolist() == [np.float32(np.pi)] * 2
+
+
+def test_a_number_is_followed_through_one_of_jaxs_wrappers():
+    factor, x = 2.0, np.ones(1)
+    slope = jax.grad(lambda a: factor * a)
+    op = ew.fuse(lambda x: x * slope(1.0))
+    assert op(x) == 2
+    factor = 3.0
+    assert op(x) == 3
 
 
 def test_mistakes():

@@ -14,7 +14,7 @@ from eltwise.errors import EltwiseError, TraceError
 from eltwise.graph.node import Node, topological
 from eltwise.graph.symbol import UntraceableError, Value, as_node
 
-_LIBRARIES = ("eltwise", "numpy", "torch", "contextlib")
+_LIBRARIES = ("eltwise", "numpy", "torch", "jax", "contextlib")
 # Code that takes only its own types says no more than the name of the class that it was given.
 _STRANGERS = {
     "DType": (

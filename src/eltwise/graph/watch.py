@@ -23,7 +23,17 @@ from eltwise.graph.dtypes import DType
 
 _IMMUTABLE = (Number, str, bytes, type(None), enum.Enum, range, np.generic, np.dtype, DType)
 # Their functions have no state that a formula's value could depend on.
-_LIBRARIES = {"eltwise", "numpy", "math", "operator", "_operator", "itertools", "torch", "scipy"}
+_LIBRARIES = {
+    "eltwise",
+    "numpy",
+    "math",
+    "operator",
+    "_operator",
+    "itertools",
+    "torch",
+    "jax",
+    "scipy",
+}
 _READS_ANYTHING = {"globals", "eval", "exec", "open", "input", "__import__"}
 
 
@@ -127,6 +137,8 @@ def _is_from_library(value: object) -> bool:
         module = value.__name__
     elif isinstance(value, FunctionType):  # whose `__module__` may be that of what it wraps
         module = value.__globals__.get("__name__", "")
+        if (value.__module__ or "").partition(".")[0] not in _LIBRARIES:
+            return False  # a library's wrapper, as from jax.grad, around the user's function
     else:
         module = (getattr(value, "__module__", None) or "") if callable(value) else ""
     name = "" if isinstance(value, ModuleType) else getattr(value, "__name__", None)

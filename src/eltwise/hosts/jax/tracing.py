@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import TracebackType
 from typing import Any
 
 import jax
@@ -23,9 +22,6 @@ def explaining_jax_calls() -> Iterator[None]:
     try:
         with jax.ensure_compile_time_eval():  # or under `jit`, `jnp.sqrt(2.0)` has no value yet
             yield
-    except UntraceableError as error:
-        _up_to_jax(error.__traceback__)
-        raise
     except TypeError as error:
         if repr(Symbol) not in str(error):  # which is how JAX names what it has refused
             raise
@@ -33,13 +29,4 @@ def explaining_jax_calls() -> Iterator[None]:
             "passes a traced value to one of JAX's functions",
             "Write eltwise's or NumPy's, such as ew.gelu for jax.nn.gelu and np.exp for jnp.exp. "
             "The op still runs on JAX's arrays.",
-        ).with_traceback(_up_to_jax(error.__traceback__)) from None
-
-
-def _up_to_jax(traceback: TracebackType | None) -> TracebackType | None:
-    """Cut off where JAX was called, so that the user's line is the one to be quoted."""
-    entry = traceback
-    while entry and (entry := entry.tb_next) and entry.tb_next:
-        if entry.tb_next.tb_frame.f_globals.get("__name__", "").startswith("jax."):
-            entry.tb_next = None
-    return traceback
+        ).with_traceback(error.__traceback__) from None
