@@ -117,26 +117,25 @@ def main():
     x, grad = (context.upload(rng.standard_normal(LARGE, np.float32)) for _ in range(2))
     misses = []
 
-    print(f"| Chain on float32 {LARGE} | Pass | Layer by layer | Fused | Speed-up |")
+    print("| Chain | Pass | Layer by layer | Fused | Speed-up |")
     print("| --- | --- | ---: | ---: | ---: |")
     for name, layers in _chains().items():
         times = _time_chain(layers, context, x, grad)
         for way in ("forward", "backward"):
             slow, fast = times[way, "in turn"], times[way, "fused"]
             figures = f"{slow * 1e3:.1f} ms | {fast * 1e3:.1f} ms | {slow / fast:.1f}x"
-            print(f"| {name} | {way} | {figures} |")
+            label = name.replace("*", r"\*") + " " if way == "forward" else ""
+            print(f"| {label}| {way} | {figures} |")
             if slow < LEAST_SPEED_UP * fast:
                 misses.append(f"{name}, {way}: under {LEAST_SPEED_UP}x")
 
-    print(f"\n| gelu on float32 {SMALL} | Op | Layer | Overhead |\n| --- | ---: | ---: | ---: |")
     times = _time_overhead(context, context.upload(rng.standard_normal(SMALL, np.float32)))
-    for way in ("forward", "backward"):
-        op, layer = times[way, "op"] * 1e6, times[way, "layer"] * 1e6
-        print(f"| {way} | {op:.2f} µs | {layer:.2f} µs | {layer - op:.2f} µs |")
-    if (
-        context.device == "cpu"
-        and times["forward", "layer"] - times["forward", "op"] > MOST_OVERHEAD
-    ):
+    forward, backward = (times[way, "layer"] - times[way, "op"] for way in ("forward", "backward"))
+    print(
+        f"\nOn {SMALL[0]:,} elements, a layer adds {forward * 1e6:.1f} µs to its op's forward pass "
+        f"and {backward * 1e6:.1f} µs to its backward pass."
+    )
+    if context.device == "cpu" and forward > MOST_OVERHEAD:
         misses.append(f"forward: overhead above {MOST_OVERHEAD * 1e6:.0f} µs")
     if misses:
         sys.exit("\n".join(f"Missed: {miss}" for miss in misses))
