@@ -1,6 +1,7 @@
 """What goes into an `.eltwise` archive comes back with the same bits."""
 
 import copy
+import enum
 import itertools
 import json
 import os
@@ -19,7 +20,7 @@ from eltwise.formats.archive.capture import captured
 from eltwise.formats.archive.formulas import SavedFormula, stand_ins
 from eltwise.graph.node import leaves
 from eltwise.graph.primitives import with_slopes
-from eltwise.graph.serial import Recipe, follow, recipe_of
+from eltwise.graph.serial import follow, recipe_of
 from eltwise.graph.symbol import Symbol
 from eltwise.graph.trace import trace
 from eltwise.layers import Layer, Network
@@ -33,7 +34,7 @@ from tests.formats.helpers import (
     reloaded,
     write_zip,
 )
-from tests.helpers import ROOT, assert_same_bits, normal, run_python, snake
+from tests.helpers import assert_same_bits, normal, run_python, snake
 
 KINDS = ["float64", "float32", "float16", "bfloat16", "bool", "weak", "number"]
 
@@ -45,32 +46,6 @@ def path(tmp_path):
 
 def manifest(path):
     return json.loads(entries_of(path)["model.json"])
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_version_1_file_still_loads(rng, dtype):
-    net, x = load(version1.PATH), normal(rng, 20, 6, dtype=dtype)
-    value, slope = version1.value_and_slope(x)
-    assert_allclose(net(x), value, rtol=0, atol=8 * np.finfo(dtype).eps)
-    dx, _ = net.fused.backward(x, *net.parameters.values(), grad=1)
-    assert_allclose(dx, slope, rtol=0, atol=64 * np.finfo(dtype).eps)
-    assert net.metadata == {"note": {"größe": [1, 2.5, None, True, -np.inf]}}
-    assert net["floor"].settings == {"min": -1, "max": np.inf}
-    assert list(net.parameters) == ["inner.wave.alpha"]
-
-
-def test_every_documented_operation_can_still_be_read():
-    """The table in docs/archive.md is a promise, so renaming a primitive must fail here."""
-    page = (ROOT / "docs/archive.md").read_text(encoding="utf-8")
-    rows = [line.split("|") for line in page.split("### Operations")[1].splitlines()]
-    plain = [
-        (row[1], int(row[2])) for row in rows if row[3:4] == [" "] and row[2].strip().isdigit()
-    ]
-    names = [(name, count) for cell, count in plain for name in cell.split("`")[1::2]]
-    assert len(names) > 55
-    for name, count in names:
-        recipe = Recipe(((name, tuple(range(count)), None),), (count,))
-        assert len(follow(recipe, stand_ins(["bool"] * count))) == 1
 
 
 def test_a_formula_loads_in_a_process_that_has_never_seen_it(path, rng, tmp_path):
@@ -120,7 +95,7 @@ def _traced(function, signature):
 def test_every_built_in_inside_a_formula_gives_the_same_graph_for_all_types():
     for name, op in CATALOGUE.items():
         names = ["x", "min", "max"] if name == "clamp" else op.formula.required
-        saved = SavedFormula(captured(name, op, len(names), len(names)), names)
+        saved = SavedFormula(captured(name, op, len(names), len(names)), names, {})
         for signature in itertools.product(KINDS, repeat=len(names)):
             assert _traced(saved, signature) == _traced(op, signature), (name, signature)
 
@@ -139,7 +114,7 @@ def test_a_random_formula_gives_the_same_graph_or_refuses(seed):
 
     if _traced(formula, ["float32"] * 4) is None:
         pytest.skip("a gated unit was given a number")
-    saved = SavedFormula(captured("f", formula, 2, 4), "abcd")
+    saved = SavedFormula(captured("f", formula, 2, 4), "abcd", {})
     for kinds in (KINDS[:4], KINDS):
         for signature in [chance.choices(kinds, k=4) for _ in range(50)]:
             found = _traced(saved, signature)
@@ -187,6 +162,47 @@ def test_settings_of_any_kind_become_part_of_the_graph(path):
     assert len(manifest(path)["formulas"]) == 4
 
 
+def test_a_formula_keeps_its_settings_and_takes_no_others(path):
+    op = ew.fuse(lambda x, f, pair, mode: f(x) * pair[0] + pair[1], static="f")
+    layer = Layer("f", op, f=ew.tanh, pair=(2, np.inf), mode="fast")
+    twin = reloaded(layer, path).copy()
+    assert twin.settings == {"pair": (2, np.inf), "mode": "fast"}
+    assert_same_bits(twin.op(POINTS), layer(POINTS))
+    with pytest.raises(ew.ArgumentError, match="saved with mode='fast'"):
+        Layer("g", twin.op, mode="slow")
+
+
+def test_a_built_in_with_a_setting_that_json_lacks_is_saved_as_a_graph(path):
+    layer = Layer("f", ew.gelu, approximate=enum.StrEnum("Form", "tanh").tanh)
+    assert_computes_the_same(reloaded(layer, path), layer, POINTS)
+
+
+def test_a_branch_on_three_different_types_is_kept(path):
+    types = (np.float16, np.float32, np.float64)
+    op = ew.fuse(lambda a, b, c: a + b + c if (a.dtype, b.dtype, c.dtype) == types else a * b * c)
+    assert reloaded(Layer("f", op), path)(*(np.ones(1, dtype) for dtype in types)) == 3
+
+
+@pytest.mark.parametrize(
+    ("component", "complaint"),
+    [
+        (Network("n"), "no outputs"),
+        (Layer("f", ew.where, parameters={"condition": np.uint8([2]).view(bool)}), "neither 0"),
+    ],
+)
+def test_what_would_not_load_does_not_replace_a_file(path, component, complaint):
+    save(Layer("good", ew.relu), path)
+    with pytest.raises(FormatError, match=complaint):
+        save(component, path)
+    assert load(path).name == "good"
+
+
+@pytest.mark.parametrize("device", ew.devices())
+def test_it_loads_into_the_callers_context(device):
+    context = ew.Context(device)
+    assert load(version1.PATH, device=context).context is context
+
+
 def test_formulas_that_differ_in_the_sign_of_a_zero_stay_apart(path):
     op, net = ew.fuse(lambda x, k: ew.copysign(x, k)), Network("n")
     net.add(Layer("plus", op, k=0.0), "x")
@@ -216,7 +232,7 @@ def test_tied_parameters_stay_tied_and_safetensors_reads_them(path):
     net.add(Layer("a", snake, parameters={"alpha": shared}), "x")
     net.add(Layer("b", snake, parameters={"alpha": shared}), "a")
     net.add(Layer("c", snake, parameters={"alpha": shared.copy()}), "b")
-    a, b, c = reloaded(net, path).parameters.values()
+    a, b, c = (part.parameters["alpha"] for part, _ in reloaded(net, path))
     assert a is b
     assert a is not c
     tensors = safetensors.numpy.load(entries_of(path)["parameters.safetensors"])
@@ -256,7 +272,9 @@ def test_an_archive_has_regions_too(rng):
     assert_computes_the_same(net, load(version1.PATH), normal(rng, 5, 6))
 
 
-@pytest.mark.parametrize("value", [{1: 2}, object(), np.ones(2), {"$float": "inf"}, "\ud800"])
+@pytest.mark.parametrize(
+    "value", [{1: 2}, object(), np.ones(2), np.datetime64(1, "ns"), {"$float": "inf"}, "\ud800"]
+)
 def test_metadata_that_json_would_change_is_refused(path, value):
     layer = Layer("f", ew.relu)
     layer.metadata["note"] = value

@@ -1,5 +1,7 @@
 """What backward computes, returns and keeps."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -134,3 +136,23 @@ def test_a_loop_of_ones_own_fits_a_parameter(context, rng):
         weight = layer.parameters["weight"]
         ew.add(weight, layer.gradients["weight"], alpha=-0.02, out=weight)
     assert_close(weight, np.full(8, 0.25), 1e-3)
+
+
+def test_a_gradient_can_be_scaled_or_replaced(case):
+    layer, x, g, _, dw = case
+    layer.backward(x, grad=g)
+    layer.gradients["other"] *= 0.5
+    assert_close(layer.gradients["other"], 0.5 * dw)
+    layer.gradients["other"] = np.ones(1024, np.float32)
+    layer.backward(x, grad=g, accumulate=1)
+    assert_close(layer.gradients["other"], 1 + dw)
+    with pytest.raises(ew.ArgumentError, match="gradient of `other` is float32"):
+        layer.gradients["other"] = np.ones(1024)
+
+
+def test_threads_that_accumulate_lose_nothing():
+    layer, x = scale("cpu"), np.ones((256, 1024), np.float32)
+    layer.build(x, training=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: layer.backward(x, grad=x, wrt="other", accumulate=1), range(200)))
+    assert (layer.gradients["other"] == 200 * 256).all()

@@ -39,6 +39,7 @@ def test_a_bad_name_is_refused(name):
         lambda: ew.Layer(name, ew.relu),
         lambda: ew.Network(name),
         lambda: ew.Network("net", inputs=[name]),
+        lambda: ew.Network("net", inputs=name),
     ):
         with pytest.raises((ew.ArgumentError, ew.ArgumentTypeError), match="name"):
             make()
@@ -64,6 +65,7 @@ ONES = np.ones(3, np.float32)
         (ew.snake, {"parameters": {"beta": ONES}}, "no `beta`"),
         (ew.snake, {"parameters": {"alpha": ONES}, "alpha": 1}, "more than one"),
         (ew.snake, {"inputs": "x"}, "nothing is given for `alpha`"),
+        (ew.snake, {"parameters": [ONES]}, "`parameters` must map"),
         (ew.glu, {"inputs": ("x", "dim")}, "static"),
         (np.tanh, {}, "takes an op"),
     ],
@@ -112,7 +114,9 @@ def test_a_changed_parameter_is_used_by_the_layer_and_its_network(context, rng):
             layer.parameters["other"] = wrong
     with pytest.raises(KeyError):
         layer.parameters["bias"] = ONES
-    assert network.numpy_parameters()["scale.other"].tolist() == [3] * 4
+    snapshot = network.numpy_parameters()
+    network.parameters["scale.other"] *= 2
+    assert snapshot["scale.other"].tolist() == [3] * 4
 
 
 def test_a_context_is_owned_or_inherited(context):
@@ -187,7 +191,31 @@ def test_a_copy_can_change_name_and_device_and_keeps_tied_parameters_tied(contex
     network.add(ew.Layer("b", ew.add, parameters={"other": ONES}), "a")
     twin = network.copy("twin", device=context).copy()
     assert (twin.name, twin.device, twin.parameter_count) == ("twin", context.device, 3)
-    assert twin.parameters["a.other"] is twin.parameters["b.other"]
+    assert twin["a"].parameters["other"] is twin["b"].parameters["other"]
     home = ew.Network("home", device="cpu")
     home.add(twin.copy(device=None), "x")
     assert home(ONES).tolist() == [3, 3, 3]
+
+
+class Doubled(ew.Network):
+    def __init__(self):
+        super().__init__("doubled")
+        self.act = ew.Layer("act", ew.relu)
+        self.add(self.act, "x")
+
+    def __call__(self, x):
+        return 2 * super().__call__(x)
+
+
+@pytest.mark.parametrize("duplicate", [ew.Network.copy, copy.deepcopy, _pickled])
+def test_a_copy_keeps_its_class_and_attributes(duplicate):
+    twin = duplicate(Doubled())
+    assert twin(ONES).tolist() == [2, 2, 2]
+    assert twin.act is twin["act"]
+
+
+def test_a_copy_of_a_part_is_free_and_the_parts_of_a_copy_are_not():
+    network = block("cpu", 3)
+    assert ew.Network("other").add(network["sum"].copy(device=None), "x", "x") == "sum"
+    with pytest.raises(ew.ContextError, match="part of twin"):
+        ew.Network("other").add(network.copy("twin", device=None)["sum"], "x", "x")

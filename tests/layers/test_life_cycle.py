@@ -24,6 +24,7 @@ def test_a_layer_gives_the_bits_of_its_op(context, rng, dtype):
 def test_a_build_reports_shapes_and_workspace(context):
     gated = ew.Layer("gated", ew.swiglu, device=context)
     assert gated.build((4, 10)).output_shapes == gated.output_shapes == ((4, 5),)
+    assert [(x.shape, x.dtype.name) for x in gated.input_layouts] == [((4, 10), "float32")]
     layer = scale(context, 64)
     assert layer.build((4096, 64)).workspace_bytes == 0
     layer.release()
@@ -136,6 +137,7 @@ def test_modes_reach_every_layer_and_change_no_result():
         ((4,), {}, "tuple of whole numbers"),
         (((-1, 4),), {}, "tuple of whole numbers"),
         (((2.0, 4),), {}, "tuple of whole numbers"),
+        (((10**12, 10**12, 4),), {}, "`x` cannot be"),
         (((2, 5),), {}, "do not broadcast"),
         (((2, 4),), {"dtype": "float8"}, "`dtype` is 'float8'"),
         (((2, 4),), {"dtype": ("float32",) * 2}, "one type for each"),

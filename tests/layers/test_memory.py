@@ -135,3 +135,16 @@ def test_threads_that_share_a_layer_get_their_own_results():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_right, range(4)))
+
+
+def test_accumulating_from_zero_allocates_nothing(traced):
+    layer, x = scale("cpu", 1 << 17), np.ones(1 << 17, np.float32)
+    layer.build(x, training=True)
+    for is_steady in (False, True):
+        if is_steady:
+            tracemalloc.start()
+        layer.zero_gradients()
+        for _ in range(3):
+            layer.backward(x, grad=x, accumulate=1)
+    assert traced()[1] < SLACK < x.nbytes
+    assert (layer.gradients["other"] == 3).all()

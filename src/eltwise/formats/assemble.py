@@ -8,12 +8,13 @@ from eltwise.formats.model import Model, Names, Step
 from eltwise.formats.reading import within
 from eltwise.formats.regions import Dataflow, Region, Tensor
 from eltwise.layers import Layer, Network, Source
+from eltwise.layers.definition import Device
 from eltwise.layers.names import MAX_NAME_LENGTH
 
 _MOST_LISTED = 10
 
 
-def component_of(model: Model, device: str | None) -> Layer | Network:
+def component_of(model: Model, device: Device) -> Layer | Network:
     flow = Dataflow(model)
     _refuse_foreign([step for step in model.steps if step.op is None])
     if not model.is_wired:
@@ -37,7 +38,7 @@ def named_regions(flow: Dataflow) -> dict[str, Region]:
     return {names.new(_label(flow.steps[part.steps[0]])): part for part in flow.regions()}
 
 
-def networks_of(model: Model, device: str | None) -> dict[str, Network]:
+def networks_of(model: Model, device: Device) -> dict[str, Network]:
     flow = Dataflow(model)
     return {name: _network(name, flow, part, device) for name, part in named_regions(flow).items()}
 
@@ -67,7 +68,7 @@ def _printable(name: str) -> str:
     return kept if kept.strip() else "_"
 
 
-def _layer(step: Step, name: str, device: str | None = None) -> Layer:
+def _layer(step: Step, name: str, device: Device = None) -> Layer:
     assert step.op is not None
     with within(f"layer {name!r}"):
         free = [n for n in step.op.formula.named if n not in {*step.settings, *step.parameters}]
@@ -90,7 +91,7 @@ def _layer(step: Step, name: str, device: str | None = None) -> Layer:
     return layer
 
 
-def _network(name: str, flow: Dataflow, region: Region, device: str | None) -> Network:
+def _network(name: str, flow: Dataflow, region: Region, device: Device) -> Network:
     names = Names()  # a network has one set of names for what a file keeps apart
     inputs = [names.new(_printable(tensor.name)) for tensor in region.inputs]
     sources: dict[Tensor, Source] = dict(zip(region.inputs, inputs, strict=True))

@@ -15,6 +15,7 @@ from eltwise.formats.reading import within
 from eltwise.formats.regions import Dataflow
 from eltwise.formats.table import module_for
 from eltwise.layers import Context, Layer, Network
+from eltwise.layers.definition import Device
 
 FilePath = str | os.PathLike[str]
 SAVED = "saved"  # the device that the file names, or else the CPU
@@ -42,7 +43,7 @@ def save(
 
 
 def load(
-    path: FilePath, *, format: str | None = None, device: str | None = SAVED, **options: Any
+    path: FilePath, *, format: str | None = None, device: Device = SAVED, **options: Any
 ) -> Layer | Network:
     """The layer or network in a file, not yet built. Nothing in a file is ever executed.
 
@@ -59,7 +60,7 @@ def load(
 
 
 def load_regions(
-    path: FilePath, *, format: str | None = None, device: str | None = SAVED, **options: Any
+    path: FilePath, *, format: str | None = None, device: Device = SAVED, **options: Any
 ) -> dict[str, Network]:
     """The connected element-wise parts of a model, each under the name of its first layer.
 
@@ -110,9 +111,11 @@ def _as_path(path: object) -> Path:
     return Path(path)
 
 
-def _device(wanted: str | None, found: Model | Nested, path: Path) -> str | None:
-    if wanted != SAVED:
-        return None if wanted is None else Context(wanted).device
+def _device(wanted: Device, found: Model | Nested, path: Path) -> Device:
+    if wanted is None or isinstance(wanted, Context):
+        return wanted
+    if not isinstance(wanted, str) or wanted != SAVED:
+        return Context(wanted)
     try:
         return Context(found.device).device
     except DeviceError as error:

@@ -1,11 +1,12 @@
 """A layer or a nested network as a flat `Model`, which is what most formats can hold."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from eltwise.arrays.ndarray import Array
 from eltwise.formats import limits
 from eltwise.formats.model import Model, Names, Step
-from eltwise.layers import Component, Layer, Network, Source
+from eltwise.layers import Component, Context, Layer, Network, Source
 from eltwise.plan.layout import Layout
 
 
@@ -16,11 +17,13 @@ def flattened(component: Component) -> Model:
     """
     steps: list[Step] = []
     names = Names(component.inputs)
+    # Each is fetched once, so that a tied parameter is still one array.
+    values = {id(array): Context.download(array) for array in component.parameters.values()}
 
     def visit(part: Component, path: list[str], inputs: Sequence[str]) -> tuple[str, ...]:
         limits.NESTING.check(len(path))
         if isinstance(part, Layer):
-            steps.append(_step(part, ".".join(path) or part.name, inputs, names))
+            steps.append(_step(part, ".".join(path) or part.name, inputs, names, values))
             return steps[-1].outputs
         assert isinstance(part, Network)
         tensors: dict[Source, str] = dict(zip(part.inputs, inputs, strict=True))
@@ -39,11 +42,12 @@ def flattened(component: Component) -> Model:
 
 def built_inputs(component: Component) -> list[Layout]:
     """The shapes and types that it is built for, for formats that state them. Empty if unbuilt."""
-    build = component._build
-    return list(build.inputs.values()) if build else []
+    return list(component.input_layouts) if component.is_built else []
 
 
-def _step(layer: Layer, wanted: str, inputs: Sequence[str], names: Names) -> Step:
+def _step(
+    layer: Layer, wanted: str, inputs: Sequence[str], names: Names, values: Mapping[int, Array]
+) -> Step:
     name, count = names.new(wanted), layer.result_count
     outputs = [name] if count == 1 else [names.new(f"{name}.{index}") for index in range(count)]
     return Step(
@@ -53,7 +57,7 @@ def _step(layer: Layer, wanted: str, inputs: Sequence[str], names: Names) -> Ste
         tuple(outputs),
         layer.op,
         dict(layer.settings),
-        layer.numpy_parameters(),
+        {key: values[id(array)] for key, array in layer.bound_arrays.items()},
         layer.metadata,
         layer.inputs,
     )

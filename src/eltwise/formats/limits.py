@@ -23,5 +23,6 @@ STEPS = Limit(100_000, "layers")  # foreign ones included
 NODES = Limit(200_000, "operations in the formulas of its layers")
 STORED_NODES = Limit(500_000, "operations in its graphs")  # a formula has a graph for some types
 ARGUMENTS = Limit(256, "inputs and parameters in one layer")
+SETTINGS = Limit(256, "settings in one layer")
 NAMES = Limit(2**27, "characters in the dotted names of its layers and parameters")
 NESTING = Limit(32, "levels of nesting")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from eltwise.layers import Layer, Network
+from eltwise.layers.definition import Device
 from eltwise.op import Op
 
 
@@ -51,7 +52,7 @@ class Model:
 class Nested(NamedTuple):
     """What a reader gives for networks within networks, which no flat `Model` can describe."""
 
-    make: Callable[[str | None], Layer | Network]  # on a device
+    make: Callable[[Device], Layer | Network]  # on a device
     device: str
 
 

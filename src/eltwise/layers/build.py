@@ -1,5 +1,6 @@
 """A build: the shapes that a component was prepared for, and the memory reserved for them."""
 
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,7 @@ class Build:
         self.is_automatic = is_automatic  # made by a plain call, and not by `build`
         self.plans: dict[Hashable, Callable[..., Any]] = {}
         self._buffers: dict[int | str, Buffer] = {}  # by a result's index, or a gradient's name
+        self.accumulating = threading.Lock()  # or two threads would add to the same old gradient
         self._queues: set[Any] = set()  # the caller's own, on OpenCL
         self.is_uniform = True  # whether all inputs and results have had one shape and type
         self.outputs = self.results_of(list(inputs.values()))

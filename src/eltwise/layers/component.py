@@ -1,148 +1,40 @@
 """The life cycle that layers and networks share."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from types import EllipsisType
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 from numpy import ndarray
 
-from eltwise.arrays.ndarray import Array
 from eltwise.arrays.places import Place, place_of
 from eltwise.calls.explain import explain
 from eltwise.calls.gradients import Needs
 from eltwise.errors import ArgumentTypeError
 from eltwise.layers.build import Build, Built, examine
 from eltwise.layers.context import Context
-from eltwise.layers.errors import AlreadyBuiltError, ContextError, ModeError, NotBuiltError
+from eltwise.layers.definition import Definition
+from eltwise.layers.errors import AlreadyBuiltError, ModeError, NotBuiltError
 from eltwise.layers.examples import examples_for, rehearse
 from eltwise.layers.kinds import is_compiling, signatures, uncompiled
 from eltwise.layers.memory import SMALLEST_RESERVED, MemoryStats
-from eltwise.layers.names import checked_name
-from eltwise.layers.parameters import Gradients, Parameter, Parameters
+from eltwise.layers.parameters import Gradients
 from eltwise.layers.passes import BackwardPass, needs_of, plan_forward_pass
-from eltwise.layers.wiring import Applied, Named, Wired, as_tuple
+from eltwise.layers.wiring import as_tuple
 from eltwise.locking import COMPILE_LOCK
-from eltwise.op import Op
 from eltwise.plan.layout import Layout, Shape
 
-Device = str | Context | None
 Mode = Literal["training", "eval", "inference"]
 
 
-class Component:
+class Component(Definition):
     """A `Layer` or a `Network`."""
 
     def __init__(self, name: str, inputs: tuple[str, ...]) -> None:
-        # Anything that JSON can hold. "description" replaces the text that `str` gives.
-        self.metadata: dict[str, Any] = {}
-        self._name = checked_name(name)
-        self._inputs = inputs
-        self._parameters: dict[str, Parameter] = {}
-        self._context: Context | None = None
-        self._network: str | None = None  # the name of the one that it was added to
-        self._fused: Op | None = None
+        super().__init__(name, inputs)
         self._build: Build | None = None
         self._mode: Mode | None = None  # from its own build, or from its network's
 
-    # What each kind supplies
-
-    @property
-    def result_count(self) -> int:
-        raise NotImplementedError
-
-    def _formula(self) -> Applied | Wired:
-        raise NotImplementedError
-
-    def _family(self) -> Iterator["Component"]:
-        """Itself, and everything inside it."""
-        yield self
-
-    def _recipe(self, portable: Callable[[Any], Any]) -> Callable[[str], Any]:
-        """What makes its like under a given name, with `portable(array)` for each parameter."""
-        raise NotImplementedError
-
-    def _applied_to(self, sources: Sequence[str]) -> str:
-        raise NotImplementedError
-
-    def _contents(self) -> Iterator[str]:
-        """A line for each thing inside it."""
-        yield from ()
-
-    # What it is
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return self._inputs
-
-    @property
-    def fused(self) -> Op:
-        """The one op that it runs, whose arguments are the inputs and then the parameters."""
-        if self._fused is None:
-            self._fused = Op(Named(self._formula(), [*self.inputs, *self._parameters]), self.name)
-        return self._fused
-
-    @property
-    def parameters(self) -> Parameters:
-        """The arrays by name. In a network, a name is "layer.parameter"."""
-        return Parameters(self._parameters)
-
-    def numpy_parameters(self) -> dict[str, Array]:
-        """The parameters' values in NumPy, wherever they are kept."""
-        return {name: Context.download(array) for name, array in self.parameters.items()}
-
-    @property
-    def parameter_count(self) -> int:
-        """The elements in all parameters. An array that is used twice counts once."""
-        return sum(parameter.layout.size for parameter in self._distinct_parameters())
-
-    def _distinct_parameters(self) -> list[Parameter]:
-        return list({id(item.array): item for item in self._parameters.values()}.values())
-
-    # Where it runs
-
-    @property
-    def context(self) -> Context | None:
-        return self._context
-
-    @property
-    def device(self) -> str | None:
-        return self._context.device if self._context else None
-
-    def set_context(self, device: str | Context) -> None:
-        """Give a device, once, to what was made without one. Its parameters move there."""
-        if self._context:
-            raise ContextError(
-                f"{self.name} has a context already, on {self.device}. For another device, use "
-                "copy(device=...)."
-            )
-        if self._network is not None:
-            raise ContextError(f"{self.name} gets its context from {self._network}. Set it there.")
-        self._enter(device if isinstance(device, Context) else Context(device))
-
-    def _enter(self, context: Context) -> None:
-        # Everything is uploaded first, so that a failure changes nothing.
-        moved = {id(item.array): context.upload(item.array) for item in self._distinct_parameters()}
-        for parameter in self._parameters.values():
-            parameter.array = moved[id(parameter.array)]
-        for member in self._family():
-            member._context = context
-
-    def _require_context(self) -> Context:
-        if self._context is None:
-            owner = "it" if self._network is None else f"its network, {self._network},"
-            raise ContextError(
-                f"{self.name} has no context. Make {owner} with device=, or call set_context."
-            )
-        return self._context
-
-    def synchronize(self) -> None:
-        """Wait until the device has finished what it was given."""
-        (self._build or self._require_context()).synchronize()
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_build": None, "_mode": None}
 
     # Building
 
@@ -212,8 +104,7 @@ class Component:
         """Undo the build, and give up its memory. Results that are still held stay valid."""
         for member in self._family():
             member._build = member._mode = None
-        for parameter in self._parameters.values():
-            parameter.keep(None)
+        self.zero_gradients()
 
     def _require_build(self, action: str) -> Build:
         if self._build is None:
@@ -229,8 +120,13 @@ class Component:
         return self._build is not None
 
     @property
+    def input_layouts(self) -> tuple[Layout, ...]:
+        """The `shape` and `dtype` that each input is built for."""
+        return tuple(self._require_build("input_layouts").inputs.values())
+
+    @property
     def output_shapes(self) -> tuple[Shape, ...]:
-        return self._require_build("output_shapes").summary().output_shapes
+        return tuple(layout.shape for layout in self._require_build("output_shapes").outputs)
 
     @property
     def workspace_bytes(self) -> int:
@@ -327,6 +223,10 @@ class Component:
             build.remember(key, run)
         return run(inputs, grad, output, out, accumulate)
 
+    def synchronize(self) -> None:
+        """Wait until the device has finished what it was given."""
+        (self._build or self._require_context()).synchronize()
+
     @property
     def gradients(self) -> Gradients:
         """The parameters' gradients by name, which are zero until a backward pass."""
@@ -373,36 +273,9 @@ class Component:
     def _title(self) -> str:
         return f"{type(self).__name__} {self.name!r}: {self._applied_to(self.inputs)}"
 
-    # Copies
+    def _applied_to(self, sources: Sequence[str]) -> str:
+        raise NotImplementedError
 
-    def copy(self, name: str | None = None, *, device: Device | EllipsisType = ...) -> Self:
-        """Its like, unbuilt, with parameters and a context of its own.
-
-        The device stays unless another is given. With `device=None` the copy can join a network.
-        """
-        recipe = copy.deepcopy(self._portable_recipe())
-        name = self.name if name is None else name
-        if device is ...:
-            device = self._context and Context(self._context)
-        return _remade(recipe, name, device)  # type: ignore[no-any-return]
-
-    def __copy__(self) -> Self:
-        return self.copy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _remade, (self._portable_recipe(), self.name, self.device)
-
-    def _portable_recipe(self) -> Callable[[str], Any]:
-        """One that can be pickled, and in which an array that is used twice is still one."""
-        arrays = {id(array): array for array in self.parameters.values()}
-        for key, array in arrays.items():
-            if place_of(array).device != "cpu":
-                arrays[key] = Context.download(array)
-        return self._recipe(lambda array: arrays[id(array)])
-
-
-def _remade(recipe: Callable[[str], Any], name: str, device: Device) -> Any:
-    component = recipe(name)
-    if device is not None:
-        component.set_context(device)
-    return component
+    def _contents(self) -> Iterator[str]:
+        """A line for each thing inside it."""
+        yield from ()

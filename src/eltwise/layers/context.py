@@ -46,5 +46,8 @@ class Context:
     def __repr__(self) -> str:
         return f"Context({self.device!r})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Context":
+        return Context(self)  # a name alone would lose the caller's own OpenCL context
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Context, (self.device,)

@@ -34,7 +34,10 @@ def examples_for(
             raise ArgumentTypeError(f"{owner}: `dtype` is {asked!r}. Choose among {list(STORED)}.")
         if not hasattr(shape, "dtype"):
             layout = dense(_checked_shape(owner, name, shape), stored or FLOAT32)
-            examples.append(place.block(max(layout.nbytes, 1))(layout))
+            try:
+                examples.append(place.block(max(layout.nbytes, 1))(layout))
+            except ValueError as error:
+                raise ArgumentError(f"{owner}: `{name}` cannot be {shape} ({error}).") from None
         elif stored in (None, located(shape, name).layout(shape, name).dtype):
             examples.append(shape)
         else:

@@ -1,7 +1,7 @@
 """`Layer`: an op with a name, settings and parameters."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,9 +13,10 @@ from eltwise.graph.dtypes import BOOL, FLOAT32, DType
 from eltwise.graph.node import View, array
 from eltwise.graph.symbol import Symbol
 from eltwise.graph.trace import Trace, trace
-from eltwise.layers.component import Component, Device
+from eltwise.layers.component import Component
+from eltwise.layers.definition import Device
 from eltwise.layers.names import checked_inputs, checked_name
-from eltwise.layers.parameters import Parameter
+from eltwise.layers.parameters import Parameter, ties_among
 from eltwise.layers.wiring import Applied, is_variadic, takes
 from eltwise.locking import COMPILE_LOCK
 from eltwise.op import Op
@@ -44,6 +45,8 @@ class Layer(Component):
             raise ArgumentTypeError(
                 f"{name}: a layer takes an op, not a {type(op).__name__}. Make one with fuse."
             )
+        if not isinstance(parameters, Mapping | None):
+            raise ArgumentTypeError(f"{name}: `parameters` must map the op's arguments to arrays.")
         parameters = dict(parameters or {})
         if inputs is None:
             inputs = [key for key in op.formula.required if key not in settings | parameters]
@@ -51,8 +54,9 @@ class Layer(Component):
         self._op = op
         try:
             _check_roles(op, [*self.inputs, *parameters], list(settings))
-            self._settings = _Settings({key: _plain(op, key, v) for key, v in settings.items()})
-            self._parameters = {key: Parameter(key, value) for key, value in parameters.items()}
+            self._settings = {key: _plain(op, key, value) for key, value in settings.items()}
+            self._uses = {key: Parameter(key, value) for key, value in parameters.items()}
+            self._tie(ties_among(self._uses.values()))
             self._result_count = len(self._checked_trace().outputs)
         except (ArgumentError, ArgumentTypeError) as error:
             error.args = (f"{name}: {error}",)
@@ -67,7 +71,12 @@ class Layer(Component):
     @property
     def settings(self) -> dict[str, Any]:
         """Those that were given. They are fixed."""
-        return self._settings
+        return _Settings(self._settings)
+
+    @property
+    def bound_arrays(self) -> dict[str, Any]:
+        """The parameters by the op's argument. Unlike in `parameters`, a tied one is repeated."""
+        return {name: item.array for name, item in self._uses.items()}
 
     @property
     def result_count(self) -> int:
@@ -89,41 +98,24 @@ class Layer(Component):
 
     def _trace(self, guess: DType) -> Trace:
         types = dict.fromkeys(self.inputs, guess)
-        for name, parameter in self._parameters.items():
+        for name, parameter in self._uses.items():
             types[name] = BOOL if parameter.layout.dtype is BOOL else FLOAT32
         leaves = {array(View(slot), types[name]): name for slot, name in enumerate(types)}
         with COMPILE_LOCK:
             return trace(self.name, partial(self._formula(), *map(Symbol, leaves)), leaves)
 
     def _formula(self) -> Applied:
-        return Applied(self.op, [*self.inputs, *self._parameters], self._settings)
-
-    def _recipe(self, portable: Callable[[Any], Any]) -> Callable[[str], Any]:
-        parameters = {name: portable(value) for name, value in self.parameters.items()}
-        return partial(_made, self.op, parameters, self.inputs, dict(self.settings), self.metadata)
+        return Applied(self.op, [*self.inputs, *self._uses], self._settings)
 
     def _applied_to(self, sources: Sequence[str]) -> str:
         is_in_order = self.inputs == tuple(self.op.formula.positional[: len(self.inputs)])
         pairs = zip(self.inputs, sources, strict=True)
         arguments = [
             *(sources if is_in_order else (f"{name}={source}" for name, source in pairs)),
-            *(f"{n}=<{p.layout.dtype} {p.layout.shape}>" for n, p in self._parameters.items()),
+            *(f"{n}=<{p.layout.dtype} {p.layout.shape}>" for n, p in self._uses.items()),
             *(f"{name}={value!r}" for name, value in self.settings.items()),
         ]
         return f"{self.op.__name__}({', '.join(arguments)})"
-
-
-def _made(
-    op: Op,
-    parameters: Mapping[str, Any],
-    inputs: Sequence[str],
-    settings: Mapping[str, Any],
-    metadata: dict[str, Any],
-    name: str,
-) -> Layer:
-    layer = Layer(name, op, parameters=parameters, inputs=inputs, **settings)
-    layer.metadata = metadata
-    return layer
 
 
 class _Settings(dict[str, Any]):

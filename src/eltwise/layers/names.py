@@ -26,7 +26,8 @@ def checked_name(name: object) -> str:
 
 
 def checked_inputs(owner: str, names: str | Iterable[str]) -> tuple[str, ...]:
-    inputs = tuple(map(checked_name, (names,) if isinstance(names, str) else names))
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    inputs = tuple(map(checked_name, (names,) if is_one else names))
     for name, count in Counter(inputs).items():
         if count > 1:
             raise DuplicateNameError(f"{owner} has {count} inputs called {name!r}. Rename one.")

@@ -1,13 +1,15 @@
 """`Network`: a graph of layers and networks that runs as one op."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from eltwise.arrays.program import MAX_OPERANDS
 from eltwise.errors import ArgumentError, ArgumentTypeError
-from eltwise.layers.component import Component, Device
+from eltwise.layers.component import Component
+from eltwise.layers.definition import Device
 from eltwise.layers.errors import AlreadyBuiltError, ContextError, DuplicateNameError
 from eltwise.layers.names import checked_inputs, checked_name
+from eltwise.layers.parameters import Parameter, ties_among
 from eltwise.layers.wiring import Source, Step, Wired
 
 _MOST_LISTED = 12
@@ -45,20 +47,34 @@ class Network(Component):
                 f"was given {len(sources)}."
             )
         resolved = tuple(map(self._resolved, sources))
-        parameters = {f"{name}.{key}": item for key, item in component._parameters.items()}
-        for new in (name, *parameters):
-            if new in self._counts or new in self._parameters:
+        for new in (name, *(f"{name}.{key}" for key in component._uses)):
+            if new in self._counts or new in self._uses:
                 raise DuplicateNameError(
                     f"{self.name} has something called {new!r} already. Choose another name."
                 )
         count = component.result_count
+        ties = self._ties_with(component)
         if self.context and not component.context:
             component._enter(self.context)
+        if ties:
+            component.release()  # a build of its own would keep the replaced parameters
+            component._tie(ties)
         component._network = self.name
         self._steps[name], self._counts[name] = (component, resolved), count
-        self._parameters |= parameters
+        self._uses |= {f"{name}.{key}": item for key, item in component._uses.items()}
+        known = set(self._parameters.values() if ties else ())
+        self._parameters |= {
+            f"{name}.{key}": item
+            for key, item in component._parameters.items()
+            if item not in known
+        }
         self._fused = None
         return name
+
+    def _ties_with(self, component: Component) -> dict[Parameter, Parameter]:
+        if not component._parameters or len(self._parameters) > MAX_OPERANDS:  # too many to run
+            return {}
+        return ties_among(component._parameters.values(), self._parameters.values())
 
     def _check_can_change(self) -> None:
         if self.is_built:
@@ -149,19 +165,13 @@ class Network(Component):
 
     def _formula(self) -> Wired:
         steps = [
-            Step(part._formula(), sources, len(part._parameters), self._results(part.name))
+            Step(part._formula(), sources, len(part._uses), self._results(part.name))
             for part, sources in self
         ]
         return Wired(self.inputs, steps, self._checked_outputs())
 
-    def _family(self) -> Iterator[Component]:
-        yield self
-        for part, _ in self:
-            yield from part._family()
-
-    def _recipe(self, portable: Callable[[Any], Any]) -> Callable[[str], Any]:
-        steps = [(part._recipe(portable), part.name, sources) for part, sources in self]
-        return partial(_made, self.inputs, steps, self._outputs, self.metadata)
+    def _parts(self) -> Iterator[Component]:
+        return (part for part, _ in self)
 
     def _applied_to(self, sources: Sequence[str]) -> str:
         return f"network({', '.join(sources)})"
@@ -171,20 +181,6 @@ class Network(Component):
             yield f"{part.name} = {part._applied_to([*map(_spelt, sources)])}"
             yield from (f"  {line}" for line in part._contents())
         yield f"outputs: {', '.join(map(_spelt, self._outputs or self.outputs))}"
-
-
-def _made(
-    inputs: Sequence[str],
-    steps: Sequence[tuple[Callable[[str], Any], str, Sequence[Source]]],
-    outputs: Sequence[Source] | None,
-    metadata: dict[str, Any],
-    name: str,
-) -> Network:
-    network = Network(name, inputs, outputs)
-    network.metadata = metadata
-    for recipe, own, sources in steps:
-        network.add(recipe(own), *sources)
-    return network
 
 
 def _is_source(value: object) -> bool:

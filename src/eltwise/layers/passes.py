@@ -96,7 +96,7 @@ class BackwardPass:
             self._check_suffices(needs_of(build, wrt), output)
             inputs = self._stand_ins(grad, output)
         layouts = dict(zip(build.inputs, build.admit(inputs), strict=True))
-        self._place = build.place
+        self._place, self._accumulating = build.place, build.accumulating
         self._wrt = _in_op(build, names)
         self._returned = names[: self._count] if wrt is None else names
         self._arrays = list(build.parameters.values())
@@ -143,9 +143,14 @@ class BackwardPass:
         arrays = [*inputs]
         for item in self._arrays:
             arrays.append(moved(item.array, self._place) if self._is_mixed else item.array)
+        run = self._with_state if accumulate is None else self._in_turn
         if self._has_tensors:
-            return unrecorded(self._with_state, arrays, grad, output, out, accumulate)  # type: ignore[no-any-return]
-        return self._with_state(arrays, grad, output, out, accumulate)
+            return unrecorded(run, arrays, grad, output, out, accumulate)  # type: ignore[no-any-return]
+        return run(arrays, grad, output, out, accumulate)
+
+    def _in_turn(self, *arguments: Any) -> tuple[Any, ...]:
+        with self._accumulating:
+            return self._with_state(*arguments)
 
     def _with_state(
         self, arrays: Sequence[Any], grad: Any, output: Any, out: Any, accumulate: Any
@@ -160,7 +165,7 @@ class BackwardPass:
         if factors:
             for position, parameter in self._parameters:
                 if factors[position] and given[position] is None:  # a copy, as someone may hold it
-                    earlier = moved(parameter.gradient_or_zeros(), self._place)
+                    earlier = moved(parameter.gradient, self._place)
                     outs[position] = positive(earlier, out=outs[position])
         found = self._op.backward(
             *arrays, grad=grad, wrt=self._wrt, out=tuple(outs), accumulate=factors, output=output
@@ -201,6 +206,9 @@ class BackwardPass:
                 raise ArgumentError(
                     f"{self._name}: `accumulate` needs an array in `out` for `{name}`, to add to."
                 )
+        for position, parameter in self._parameters:
+            if parameter.gradient is None and outs[position] is None:  # it stands for zeros
+                factors[position] = 0
         return tuple(map(float, factors)) if any(factors) else None
 
 

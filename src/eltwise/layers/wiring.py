@@ -78,17 +78,23 @@ class Wired(Wrapper):
 
 
 class Named(Wrapper):
-    """A formula with a signature, which is what makes it fit for an op."""
+    """A formula with a signature, which is what makes it fit for an op.
 
-    def __init__(self, formula: Applied | Wired, names: Sequence[str]) -> None:
+    `order` picks the formula's arguments from the named ones, so that one may serve twice.
+    """
+
+    def __init__(
+        self, formula: Applied | Wired, names: Sequence[str], order: Sequence[int]
+    ) -> None:
         self._formula = formula
+        self._order = order
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(name, kind) for name in identifiers(names)]
         )
 
     def __call__(self, *arrays: Any) -> Any:
-        return self._formula(*arrays)
+        return self._formula(*(arrays[position] for position in self._order))
 
     def wrapped(self) -> tuple[object, ...]:
         return (self._formula,)

@@ -26,6 +26,7 @@ from eltwise.graph.trace import trace
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _FLOATS = _KINDS[:4]
 _SPARE_TRACES = 343  # all there are for three arguments, and floats of any type for four
+_MOST_IN_FULL = 3  # arguments, for which every combination of float types is traced
 _GRAPHS_TRIED = 8  # before a trace gets a graph of its own
 
 _Box = tuple[tuple[Kind, ...], ...]  # some types for each argument, in every combination
@@ -37,7 +38,8 @@ def captured(name: str, function: Callable[..., Any], inputs: int, count: int) -
     every, floats = (_KINDS,) * count, study.usual_types
     bases = study.contexts(floats)
     mixed = [one[:inputs] + other[inputs:] for one, other in itertools.permutations(bases, 2)]
-    promised = dict.fromkeys([*study.probes(every), *mixed])
+    all_floats = itertools.product(*floats) if count <= _MOST_IN_FULL else ()
+    promised = dict.fromkeys([*study.probes(every), *mixed, *all_floats])
     for signature in promised:
         study.traced(signature)
 

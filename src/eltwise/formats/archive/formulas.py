@@ -1,10 +1,12 @@
 """A formula out of an archive, which follows a saved graph where the original ran Python."""
 
 import inspect
-from collections.abc import Sequence
+import keyword
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from eltwise.errors import ArgumentTypeError, FormatError
+from eltwise.calls.formula import RESERVED
+from eltwise.errors import ArgumentError, ArgumentTypeError, FormatError
 from eltwise.formats.archive import schema
 from eltwise.formats.reading import within
 from eltwise.graph.dtypes import FLOAT32, NUMBER, STORED
@@ -61,21 +63,40 @@ def check(formula: schema.Formula) -> None:
         raise FormatError("its graphs have different numbers of results.")
 
 
+def can_name_setting(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name) and name not in RESERVED
+
+
 class SavedFormula(Wrapper):
-    def __init__(self, formula: schema.Formula, names: Sequence[str]) -> None:
+    """Its `settings` are already part of its graphs, so it takes those values and no others."""
+
+    def __init__(
+        self, formula: schema.Formula, names: Sequence[str], settings: Mapping[str, Any]
+    ) -> None:
+        for name in settings:
+            if name in names or not can_name_setting(name):
+                raise FormatError(f"{name[:100]!r} cannot be the name of a setting.")
         if len(names) != (count := len(formula.variants[0].types)):
             raise FormatError(f"it has {len(names)} arguments, but its formula takes {count}.")
         self.formula = formula
         self.names = tuple(names)
+        self._settings = settings
         if identifiers(names) == list(names):
             kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
             parameters = [inspect.Parameter(name, kind) for name in names]
         else:
-            spare = identifiers([*names, "arrays"])[-1]
+            spare = identifiers([*names, *settings, "arrays"])[-1]
             parameters = [inspect.Parameter(spare, inspect.Parameter.VAR_POSITIONAL)]
+        for name, value in settings.items():
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+            )
         self.__signature__ = inspect.Signature(parameters)
 
-    def __call__(self, /, *values: Any) -> Symbol | tuple[Symbol, ...]:
+    def __call__(self, /, *values: Any, **settings: Any) -> Symbol | tuple[Symbol, ...]:
+        for name, value in settings.items():
+            if repr(value) != (saved := repr(self._settings[name])):  # == fails on NaN and -0.0
+                raise ArgumentError(f"it was saved with {name}={saved}, and can take no other.")
         arguments = [as_node(value) for value in values]
         signature = tuple(map(_kind, arguments))
         position = graph_for(self.formula.variants, signature)

@@ -15,6 +15,7 @@ from eltwise.formats.model import Nested
 from eltwise.formats.reading import within
 from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT, UINT
 from eltwise.layers import Layer, Network
+from eltwise.layers.definition import Device
 from eltwise.op import CATALOGUE, Op
 
 _TENSOR_TYPES = {
@@ -26,18 +27,26 @@ _TENSOR_TYPES = {
     **{f"I{bits}": dtype for bits, dtype in INT.items()},
     **{f"U{bits}": dtype for bits, dtype in UINT.items()},
 }
+_LAYER_KEYWORDS = ("device", "parameters", "inputs")
 _Entry = schema.Layer | schema.Network
 
 
 def read(path: Path) -> Nested:
     with zips.opened(path) as entries:
-        manifest = manifest_in(entries.text(schema.MANIFEST))
+        manifest = _manifest_in(entries.text(schema.MANIFEST))
         has_tensors = schema.PARAMETERS in entries.names
         tensors = _tensors(entries.data(schema.PARAMETERS)) if has_tensors else {}
     return Nested(_Maker(manifest, tensors).make, manifest.device)
 
 
-def manifest_in(text: str) -> schema.Manifest:
+def check_loads(text: str, tensors: Mapping[str, Any]) -> None:
+    """A file that would not load must not replace one that does."""
+    for name, array in tensors.items():
+        _check_booleans(name, array)
+    _Maker(_manifest_in(text), tensors).make(None)
+
+
+def _manifest_in(text: str) -> schema.Manifest:
     """Parsed and within the limits, with formulas that are well formed."""
     with within(schema.MANIFEST):
         version = json_text.parsed(text, schema.Header).version
@@ -66,6 +75,7 @@ def _check_limits(manifest: schema.Manifest) -> None:
         limits.STEPS.check(count)
         if isinstance(entry, schema.Layer):
             limits.ARGUMENTS.check(len(entry.inputs) + len(entry.parameters))
+            limits.SETTINGS.check(len(entry.settings))
             # Each layer traces its formula afresh, and each network around it names its parameters.
             limits.NODES.check(operations := operations + costs.get(entry.op, 0))
             lengths = (prefix + len(name) for name in ("", *entry.parameters))
@@ -101,12 +111,17 @@ def _tensors(data: bytes) -> dict[str, Any]:
 def _array(name: str, dtype: str, shape: list[int], data: bytearray) -> Any:
     if dtype not in _TENSOR_TYPES:
         raise FormatError(f"{name!r} has the type {dtype}, which no kernel takes.")
-    if dtype == "BOOL" and data.translate(None, b"\0\1"):
-        raise FormatError(f"{name!r} holds booleans that are neither 0 nor 1.")
     try:
-        return np.frombuffer(data, numpy_type(_TENSOR_TYPES[dtype])).reshape(shape)
+        array = np.frombuffer(data, numpy_type(_TENSOR_TYPES[dtype])).reshape(shape)
     except ValueError as error:
         raise FormatError(f"{name!r} cannot be made an array ({error}).") from None
+    _check_booleans(name, array)
+    return array
+
+
+def _check_booleans(name: str, array: Any) -> None:
+    if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+        raise FormatError(f"{name!r} holds booleans that are neither 0 nor 1.")
 
 
 class _Maker:
@@ -114,9 +129,9 @@ class _Maker:
         self._root = manifest.component
         self._formulas = manifest.formulas
         self._tensors = tensors
-        self._ops: dict[tuple[int, tuple[str, ...]], Op] = {}
+        self._ops: dict[tuple[int, tuple[str, ...], str], Op] = {}
 
-    def make(self, device: str | None) -> Layer | Network:
+    def make(self, device: Device) -> Layer | Network:
         component = self._component(self._root)
         if device is not None:
             component.set_context(device)  # last, so that a tied parameter moves once
@@ -138,37 +153,32 @@ class _Maker:
         return component
 
     def _layer(self, entry: schema.Layer) -> Layer:
-        op = self._op(entry)
+        settings = schema.from_json(entry.settings, tuple)
+        op = self._op(entry, settings)
         for name in entry.settings:
-            if name not in op.formula.named or isinstance(entry.op, int):
+            if name not in op.formula.named or name in _LAYER_KEYWORDS:
                 raise FormatError(f"{op.__name__} has no setting {name!r}.")
         for name in entry.parameters.values():
             if name not in self._tensors:
                 raise FormatError(f"its parameter {name!r} is not in {schema.PARAMETERS}.")
         parameters = {key: self._tensors[name] for key, name in entry.parameters.items()}
-        settings = schema.from_json(entry.settings, tuple)
         try:
-            return Layer(
-                entry.name,
-                op,
-                parameters=parameters,
-                inputs=entry.inputs,
-                **settings,
-            )
+            return Layer(entry.name, op, parameters=parameters, inputs=entry.inputs, **settings)
         except EltwiseError:
             raise
         except (TypeError, ValueError, ArithmeticError) as error:  # such as dim="last"
             raise FormatError(f"{op.__name__} cannot take its settings ({error}).") from None
 
-    def _op(self, entry: schema.Layer) -> Op:
+    def _op(self, entry: schema.Layer, settings: Mapping[str, Any]) -> Op:
         if isinstance(entry.op, str):
             if entry.op not in CATALOGUE:
                 raise FormatError(f"{entry.op!r} is not a built-in op of this release.")
             return CATALOGUE[entry.op]
         if not 0 <= entry.op < len(self._formulas):
             raise FormatError(f"it refers to formula {entry.op}, which the file does not have.")
-        key = (entry.op, (*entry.inputs, *entry.parameters))
+        key = (entry.op, (*entry.inputs, *entry.parameters), repr(settings))
         if key not in self._ops:
             formula = self._formulas[entry.op]
-            self._ops[key] = Op(formulas.SavedFormula(formula, key[1]), formula.name)
+            function = formulas.SavedFormula(formula, key[1], settings)
+            self._ops[key] = Op(function, formula.name, static=list(settings))
         return self._ops[key]

@@ -86,7 +86,7 @@ class Manifest(_Entry):
 def to_json(value: Any, depth: int = 0) -> Any:
     """Settings or metadata as JSON values. An infinity or a NaN becomes `{"$float": "inf"}`."""
     limits.NESTING.check(depth)
-    match value.item() if isinstance(value, np.generic) else value:
+    match value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value:
         case float(number):
             return float(number) if math.isfinite(number) else {_FLOAT: str(number)}
         case None | bool() | int() | str() as plain if type(plain) in (type(None), bool, int, str):

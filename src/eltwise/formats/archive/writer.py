@@ -1,6 +1,7 @@
 """A layer or a network to an archive."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from eltwise.errors import FormatError
 from eltwise.formats import limits, zips
 from eltwise.formats.archive import reader, schema
 from eltwise.formats.archive.capture import captured
-from eltwise.formats.archive.formulas import SavedFormula
+from eltwise.formats.archive.formulas import SavedFormula, can_name_setting
 from eltwise.formats.model import Names
 from eltwise.formats.reading import within
-from eltwise.layers import Component, Layer, Network
+from eltwise.layers import Component, Context, Layer, Network
+from eltwise.layers.wiring import Applied
 from eltwise.locking import COMPILE_LOCK
 from eltwise.op import CATALOGUE
 
@@ -33,8 +35,7 @@ def write(component: Layer | Network, path: Path) -> bytes:
         raise FormatError(f"its metadata cannot be written as JSON ({error}).") from None
     limits.TEXT_BYTES.check(len(entries[schema.MANIFEST]))
     limits.FILE_BYTES.check(sum(tensor.nbytes for tensor in writer.tensors.values()))
-    # A file that would not load is worse than an error now.
-    reader.manifest_in(entries[schema.MANIFEST].decode())
+    reader.check_loads(entries[schema.MANIFEST].decode(), writer.tensors)
     if writer.tensors:
         entries[schema.PARAMETERS] = safetensors.numpy.save(writer.tensors)
         limits.FILE_BYTES.check(len(entries[schema.PARAMETERS]))
@@ -68,10 +69,10 @@ class _Writer:
             return schema.Network(component.name, inputs, steps, outputs, metadata)
 
     def _op(self, layer: Layer) -> tuple[str | int, dict[str, Any]]:
-        op, names = layer.op, (*layer.inputs, *layer.parameters)
-        if CATALOGUE.get(op.__name__) is op:
-            with within("settings"):
-                return op.__name__, schema.to_json(layer.settings)
+        op, names = layer.op, (*layer.inputs, *layer.bound_arrays)
+        settings = _settings_as_json(layer)
+        if CATALOGUE.get(op.__name__) is op and len(settings) == len(layer.settings):
+            return op.__name__, settings
         key: Hashable = (op, names, len(layer.inputs), trace_key(dict(layer.settings)))
         try:
             hash(key)
@@ -84,18 +85,27 @@ class _Writer:
                 self._formula_positions[text] = len(self.formulas)
                 self.formulas.append(formula)
             self._formula_positions[key] = self._formula_positions[text]
-        return self._formula_positions[key], {}
+        return self._formula_positions[key], settings
 
     def _parameters(self, layer: Layer, path: list[str]) -> dict[str, str]:
         names = {}
-        for name, values in layer.numpy_parameters().items():
-            identity = id(layer.parameters[name])
+        for name, array in layer.bound_arrays.items():
+            identity = id(array)
             if identity not in self._tensor_names:
                 self._tensor_names[identity] = new = self._names.new(".".join([*path, name]))
                 # safetensors copies memory as it lies, whatever the strides.
-                self.tensors[new] = np.asarray(values, order="C")
+                self.tensors[new] = np.asarray(Context.download(array), order="C")
             names[name] = self._tensor_names[identity]
         return names
+
+
+def _settings_as_json(layer: Layer) -> dict[str, Any]:
+    """One that JSON cannot hold, such as a function, lives on in the formula's graph alone."""
+    settings = {}
+    for name in filter(can_name_setting, layer.settings):
+        with suppress(FormatError):
+            settings[name] = schema.to_json(layer.settings[name], 1)
+    return settings
 
 
 def _formula(layer: Layer, names: tuple[str, ...]) -> schema.Formula:
@@ -103,5 +113,5 @@ def _formula(layer: Layer, names: tuple[str, ...]) -> schema.Formula:
     if isinstance(function, SavedFormula) and function.names == names:
         return function.formula
     limits.ARGUMENTS.check(len(names))
-    whole = layer.fused.formula.function
+    whole = Applied(layer.op, names, layer.settings)
     return captured(layer.op.__name__, whole, len(layer.inputs), len(names))
