@@ -77,8 +77,11 @@ class Watch:
             self._opaque = True
         elif isinstance(value, partial):
             self._follow((value.func, value.args, *value.keywords.values()))
-        elif isinstance(value, _IMMUTABLE) or _is_from_library(value):
+        elif isinstance(value, _IMMUTABLE):
             pass
+        elif _is_from_library(value):
+            if isinstance(value, FunctionType):  # which may wrap the user's, as jax.grad's does
+                self._follow(getattr(value, "__wrapped__", None))
         elif isinstance(value, FunctionType):
             self._follow_function(value)
         else:
@@ -137,8 +140,6 @@ def _is_from_library(value: object) -> bool:
         module = value.__name__
     elif isinstance(value, FunctionType):  # whose `__module__` may be that of what it wraps
         module = value.__globals__.get("__name__", "")
-        if (value.__module__ or "").partition(".")[0] not in _LIBRARIES:
-            return False  # a library's wrapper, as from jax.grad, around the user's function
     else:
         module = (getattr(value, "__module__", None) or "") if callable(value) else ""
     name = "" if isinstance(value, ModuleType) else getattr(value, "__name__", None)
