@@ -98,7 +98,7 @@ class Sweep:
         work = len(self._terms.get(self._axis, ())) + 3 * self._vectors.lanes * operands.strided
         if 48 <= work <= 110 and not operands.strided:  # the processor itself overlaps short bodies
             return 8
-        return 4 if work <= 260 else 2 if work <= 600 else 1
+        return 4 if work <= 800 else 2
 
     def _descend(self, axis: int, operands: Operands) -> None:
         for item, (value,) in self._evaluate(axis - 1, [operands], None).items():
