@@ -43,3 +43,8 @@ def test_the_plot_shows_the_value_and_the_slope(eltwise, monkeypatch, tmp_path):
 )
 def test_a_mistake_is_named(refused, line, cause):
     assert cause in refused(f"explain {line}")
+
+
+def test_a_misspelt_built_in_is_not_taken_for_an_input(refused):
+    for command in ("explain", "bench"):
+        assert "Did you mean sigmoid?" in refused(f"{command} sigmod")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import eltwise as ew
+from tests.formats.helpers import entries_of, write_zip
 from tests.helpers import normal
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
@@ -97,3 +98,26 @@ def test_a_missing_or_damaged_model_is_refused(refused, command):
     assert "absent.onnx: No such file" in refused(f"{command} absent.onnx")
     assert "bad.eltwise: " in refused(f"{command} bad.eltwise")
     assert "suffix does not tell its format" in refused(f"{command} model.txt")
+
+
+def test_a_model_from_another_device_runs_on_the_cpu(eltwise):
+    ew.save(ew.Layer("act", ew.relu), "act.mila", template_device="Metal")
+    assert eltwise("run act.mila x=2") == "result = 2.\n"
+    assert eltwise("run act.mila --region act x=2").endswith(" = 2.\n")
+
+
+def test_a_model_without_connections_offers_its_regions(refused):
+    net = ew.Network("net")
+    net.add(ew.Layer("act", ew.relu), "x")
+    ew.save(net, "net.mila")
+    entries = entries_of("net.mila")
+    del entries["network/eltwise.json"]
+    write_zip("net.mila", entries)
+    assert refused("run net.mila x=2").endswith("regions with --region: act.\n")
+
+
+def test_outputs_that_were_changed_after_loading_keep_their_own_names(eltwise, mixed_model):
+    net = ew.load_regions("net.JSON")["second"]
+    net.outputs = ("second", "third")
+    ew.save(net, "both.eltwise")
+    assert eltwise("run both.eltwise linear_out=0") == "second = 0.\nthird = 0.\n"

@@ -100,3 +100,13 @@ def test_the_base_install_is_enough_except_to_plot():
     status, _, message = finish(start("explain", "gelu", "--plot", "p.png", setup=without))
     assert status == 1
     assert "pip install 'eltwise[cli]'" in message
+    status, _, message = finish(start("run", "x", "x=r.safetensors", setup=without))
+    assert status == 1
+    assert "pip install 'eltwise[files]'" in message
+
+
+def test_a_warning_is_one_line():
+    Path("op.json").write_text('{"type": "Threshold", "options": {"treshold": 3}}')
+    status, _, message = finish(start("run", "op.json", "x=2"))
+    assert (status, message.count("\n")) == (0, 1)
+    assert message.startswith("eltwise: warning: op.json: operator 'op': 'treshold' is unknown")

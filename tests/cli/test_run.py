@@ -116,6 +116,40 @@ def test_numbers_are_printed_and_have_gradients(eltwise, x):
     assert np.load("r.npz")["grad_k"] == pytest.approx(x.sum(dtype=float), abs=1e-4)
 
 
+@pytest.mark.parametrize("upstream", ["1", "ones.npy"])
+def test_float64_gradients_have_all_their_digits(eltwise, x, upstream):
+    np.save("ones.npy", np.ones_like(x))
+    eltwise(
+        f"run 'x > 0, x * x / 3' x.npy --dtype float64 --upstream 1 --upstream {upstream} -o r.npz"
+    )
+    np.testing.assert_allclose(np.load("r.npz")["grad_x"], x.astype(float) * 2 / 3, rtol=1e-15)
+
+
+@pytest.mark.parametrize("option", ["-oy.npy", "-o=y.npy"])
+def test_the_output_may_be_joined_to_its_option(eltwise, x, option):
+    eltwise(f"run -o*x x.npy o=1 {option}")
+    assert_same_bits(np.load("y.npy"), -x)
+
+
+def test_an_input_may_be_called_like_a_built_in(eltwise):
+    assert eltwise("run logits logits=2") == "result = 2.\n"
+
+
+def test_safetensors_of_types_that_we_lack_are_passed_over_and_kept(eltwise, refused):
+    values = torch.arange(6.0)
+    kinds = (torch.complex64, torch.float8_e4m3fn, torch.bool, torch.int16, torch.float16)
+    tensors = {f"t{n}": values.to(kind) for n, kind in enumerate(kinds)}
+    tensors |= {"empty": values[:0].clone(), "x": values.to(torch.int8)}  # which is stored late
+    safetensors.torch.save_file(tensors, "all.safetensors")
+    assert "holds F8_E4M3" in refused("run t1+1 all.safetensors")
+    eltwise("run x+t2+t4 all.safetensors -o all.safetensors")
+    found = safetensors.torch.load_file("all.safetensors")
+    assert found.pop("result").tolist() == [0, 3, 5, 7, 9, 11]
+    assert {name: item.tolist() for name, item in found.items()} == {
+        name: item.tolist() for name, item in tensors.items()
+    }
+
+
 def test_the_output_may_be_the_input(eltwise, x):
     os.symlink("x.npy", "link.npy")
     eltwise("run 'x + 1' x.npy -o link.npy")
@@ -160,6 +194,10 @@ def test_nothing_is_unpickled_not_even_what_is_carried_over(eltwise, refused, x)
         ("'x +' x.npy", "Cannot read the formula"),
         ("x^2 x.npy", "write **"),
         ("'__import__(x)' x.npy", "unknown function"),
+        ("x + 1 x.npy", "needs quotes"),
+        ("gelo x=1", "Did you mean gelu?"),
+        ("GELU x.npy", "Did you mean gelu?"),
+        ("model.onx x.npy", "suffix does not tell its format"),
         ("x+y x.npy", "No value is given for y"),
         ("x x.npy z=1", "no input called 'z'"),
         ("x x=1 x=2", "x is given twice"),

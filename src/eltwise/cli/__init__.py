@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -42,6 +43,7 @@ def _set_up_process() -> None:
             signal.signal(number, lambda received, _: sys.exit(_KILLED + received))
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: _as_message(f"warning: {message}")
 
 
 def _flush_output() -> None:
@@ -67,5 +69,9 @@ def _message(error: Exception) -> str:
 
 def _fail(message: str, status: int = 1) -> int:
     with suppress(OSError):
-        print("eltwise:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
+        print(_as_message(message), end="", file=sys.stderr)
     return status
+
+
+def _as_message(text: str) -> str:
+    return "eltwise: " + "".join(f"{printable(line)}\n" for line in text.splitlines())

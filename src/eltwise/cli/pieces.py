@@ -82,8 +82,10 @@ class Job:
                     f"--upstream has shape {np.shape(grad)}, but the result has shape {shape}."
                 )
 
+        op = _in_float64(self._op) if self._dtype is FLOAT64 else self._op
+
         def compute(cut: _Cut, out: Mapping[int, Array]) -> None:
-            self._op.backward(
+            op.backward(
                 *self._arguments(cut),
                 grad=tuple(
                     _part(grad, ("output", place), cut, len(self.shapes[place]))
@@ -170,6 +172,16 @@ def request_for(values: Mapping[str, Array | float]) -> Request:
 def _chosen_results(op: Op, places: tuple[int, ...], *arguments: Any) -> tuple[Any, ...]:
     results = op(*arguments)
     return tuple(results[place] for place in places)
+
+
+def _in_float64(op: Op) -> Op:
+    """A float64 `out` widens the arithmetic of a call, but not that of `backward`."""
+
+    def widened(*arguments: Any) -> tuple[Any, ...]:
+        return tuple(result.astype("float64") for result in leaves_of(op(*arguments)))
+
+    widened.__signature__ = op.formula.signature  # type: ignore[attr-defined]
+    return Op(widened, op.__name__)
 
 
 def _best_order(layout: Layout) -> Order:

@@ -1,17 +1,17 @@
 """What a command works on: a formula, or the layer or network in a model file."""
 
 import argparse
+import difflib
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from eltwise.arrays.ndarray import Array
 from eltwise.cli.files import is_array_file
 from eltwise.cli.text import listed
-from eltwise.cli.values import Value, as_path
+from eltwise.cli.values import Sources, Value, as_path
 from eltwise.errors import ArgumentError, FormatError, ParseError
 from eltwise.formats import load, load_regions, survey
 from eltwise.formats.table import FORMATS
@@ -25,6 +25,23 @@ class Subject(NamedTuple):
     inputs: tuple[str, ...]
     parameters: Mapping[str, Array] = {}
     outputs: tuple[str, ...] = ()  # where they have names of their own
+
+    def given(self, words: Sequence[str], sources: Sources) -> dict[str, Value]:
+        """The values that these words of the command line name."""
+        try:
+            values = sources.assigned(words, self.inputs, self.parameters)
+        except ArgumentError:
+            self._refuse_if_misspelt()
+            raise
+        if not values:
+            self._refuse_if_misspelt()
+        return values
+
+    def _refuse_if_misspelt(self) -> None:
+        """`gelo` is a formula too: that of one input, which it returns."""
+        if self.inputs == (self.title,) and not self.outputs:
+            for close in difflib.get_close_matches(self.title.lower(), CATALOGUE, 1, cutoff=0.7):
+                raise ArgumentError(f"No built-in is called {self.title!r}. Did you mean {close}?")
 
     def complete(self, given: Mapping[str, Value]) -> dict[str, Value]:
         """Every argument of the op, in order."""
@@ -59,7 +76,8 @@ def read_subject(arguments: argparse.Namespace) -> Subject:
         try:
             return formula_subject(text)
         except ParseError:
-            if not os.path.isfile(text):  # or else loading says which suffixes there are
+            # For what may be a file's name, loading says which suffixes there are.
+            if not (os.path.isfile(text) or re.fullmatch(r"[\w/.~-]+\.[A-Za-z]+", text)):
                 raise
     path = as_path(text)
     return _model_subject(_region(path, format, region) if region else _whole(path, format))
@@ -83,20 +101,18 @@ def formula_subject(text: str) -> Subject:
 
 def _whole(path: Path, format: str | None) -> Layer | Network:
     try:
-        return load(path, format=format)
-    except FormatError:
-        with suppress(FormatError):
-            if (found := survey(path, format=format)).foreign:
-                kinds = listed(list(dict.fromkeys(step.kind for step in found.foreign)), 4)
-                raise ArgumentError(
-                    f"{path} has layers that are not element-wise ({kinds}). Choose one of its "
-                    f"regions with --region: {listed(list(found.regions))}."
-                ) from None
-        raise
+        return load(path, format=format, device="cpu")
+    except FormatError as error:
+        reason, advice, _ = str(error).rpartition(" load_regions gives")
+        if not advice:
+            raise
+    regions = list(survey(path, format=format).regions)
+    choice = f" Choose one of its regions with --region: {listed(regions)}." if regions else ""
+    raise ArgumentError(reason + choice)
 
 
 def _region(path: Path, format: str | None, name: str) -> Network:
-    regions = load_regions(path, format=format)
+    regions = load_regions(path, format=format, device="cpu")
     if name not in regions:
         raise ArgumentError(f"{path} has no region {name!r}. It has {listed(list(regions))}.")
     return regions[name]
@@ -106,5 +122,6 @@ def _model_subject(model: Layer | Network) -> Subject:
     outputs: tuple[str, ...] = ()
     if isinstance(model, Network):
         own = [item if isinstance(item, str) else f"{item[0]}_{item[1]}" for item in model.outputs]
-        outputs = tuple(model.metadata.get("tensors", {}).get("outputs", own))
+        in_file = model.metadata.get("tensors", {}).get("outputs", ())
+        outputs = tuple(in_file if len(in_file) == len(own) else own)  # they may have been changed
     return Subject(model.name, model.fused, model.inputs, model.numpy_parameters(), outputs)

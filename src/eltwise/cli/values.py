@@ -93,7 +93,10 @@ class Sources:
         owners: dict[str, Path] = {}
         for path in paths:
             if not files.is_array_file(str(path)):
-                raise ArgumentError(f"{str(path)!r} is neither NAME=VALUE nor {files.KINDS}.")
+                raise ArgumentError(
+                    f"{str(path)!r} is neither NAME=VALUE nor {files.KINDS}. A formula or a "
+                    "file's name with spaces in it needs quotes."
+                )
             contents = self._contents(path)
             if not (names := [name for name in wanted if name in contents]):
                 raise ArgumentError(

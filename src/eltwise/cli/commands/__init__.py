@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
@@ -10,7 +11,7 @@ from eltwise import __version__
 from eltwise.cli.text import printable
 
 _COMMANDS = ("info", "run", "explain", "bench", "inspect")
-_SHORT_OPTIONS = ("-h", "-o")
+_OPTION = re.compile(r"--.*|-h|-o(=.*|.*\.(?i:np[yz]|safetensors))?", re.DOTALL)
 _BAD_USAGE = 2
 
 
@@ -48,5 +49,5 @@ def _overview() -> argparse.ArgumentParser:
 
 def _not_an_option(word: str) -> str:
     """argparse takes `-x*y` and `-1e-3` for options, unless a space comes first."""
-    is_value = word.startswith("-") and not word.startswith("--") and word not in _SHORT_OPTIONS
+    is_value = word.startswith("-") and not _OPTION.fullmatch(word)
     return f" {word}" if is_value else word

@@ -69,7 +69,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _inputs(arguments: argparse.Namespace, subject: Subject) -> tuple[dict[str, Value], list[str]]:
     """Random where none is given, and inside the formula's domain if that is easily done."""
-    given = Sources().assigned(arguments.inputs, subject.inputs)
+    given = subject.given(arguments.inputs, Sources())
     # Copied, so that no contender waits for the disk.
     given = {name: v if isinstance(v, float) else np.array(v) for name, v in given.items()}
     rng = np.random.default_rng(0)

@@ -42,7 +42,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     subject = read_subject(arguments)
-    given = Sources().assigned(arguments.inputs, subject.inputs, subject.parameters)
+    given = subject.given(arguments.inputs, Sources())
     values = subject.complete(given | stand_ins(arguments, subject.inputs, given, np.empty))
     sections = [subject.op.explain(*values.values())]
     if arguments.code:

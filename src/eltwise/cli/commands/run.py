@@ -42,9 +42,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     subject, sources = read_subject(arguments), Sources()
-    values = subject.complete(
-        sources.assigned(arguments.inputs, subject.inputs, subject.parameters)
-    )
+    values = subject.complete(subject.given(arguments.inputs, sources))
     job = Job(subject.op, values, arguments.dtype)
     named = list(zip(subject.result_names(len(job.shapes)), job.values(), strict=True))
     if arguments.grad or arguments.wrt or arguments.upstream:
@@ -54,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> None:
         named += zip((f"grad_{name}" for name in wanted), gradients, strict=True)
     # An array's name becomes a path when somebody unpacks the archive.
     names = Names(files.RESERVED_NAMES)
-    results = {names.new(re.sub(r"[/\\]", "_", name)): result for name, result in named}
+    results = {names.new(re.sub(r"[/\\\0]", "_", name)): result for name, result in named}
 
     if arguments.output is None:
         _print(results)

@@ -1,9 +1,12 @@
 """The safetensors format: a header's length, the header as JSON, and the arrays' bytes.
 
-Its own library copies every array that it reads or writes, and ours may not fit in memory.
+Its library reads and checks the header. The arrays may not fit in memory, which leaves two jobs to
+us: the library gives NumPy only copies, so we map, and it writes only whole arrays, so we stream.
 """
 
 import json
+import math
+import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,12 +16,12 @@ from eltwise.arrays.ndarray import Array, numpy_type
 from eltwise.cli.files.mapping import Contents, array_in, bytes_of, mapped, open_regular
 from eltwise.cli.pieces import Result
 from eltwise.errors import FormatError
+from eltwise.formats.reading import optional
 from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT, UINT
 from eltwise.plan.layout import Shape
 
 METADATA = "__metadata__"
 _WORD = 8  # the length's size, and the data's alignment
-_LONGEST_HEADER = 100_000_000
 _TYPES = {
     "F64": FLOAT64,
     "F32": FLOAT32,
@@ -50,37 +53,33 @@ def read(path: Path) -> Contents:
 
 def _parse(path: Path) -> tuple[dict[str, _Stored], Any]:
     """The arrays, and the metadata."""
+    library = optional("safetensors", "files")
     with open_regular(path) as file:
         whole = mapped(file)
-    length = int.from_bytes(whole[:_WORD], "little")
     try:
-        header = json.loads(bytes(whole[_WORD:][:length])) if length <= _LONGEST_HEADER else None
-    except (ValueError, RecursionError):
-        header = None
-    if not isinstance(header, dict):
-        raise FormatError("it is not a safetensors file, or its header is damaged.")
-    metadata, data = header.pop(METADATA, None), whole[_WORD + length :]
-    return {name: _stored(name, entry, data) for name, entry in header.items()}, metadata
+        with library.safe_open(path, "numpy") as header:
+            slices = {name: header.get_slice(name) for name in header.offset_keys()}
+            metadata = header.metadata()
+    except library.SafetensorError as error:
+        raise FormatError(f"it is not a safetensors file, or it is damaged ({error}).") from None
+    # The library keeps the offsets to itself, but has checked that the arrays leave no gaps.
+    stored, rest = {}, whole[_WORD + int.from_bytes(whole[:_WORD], "little") :]
+    for name, item in slices.items():
+        code, shape = item.get_dtype(), tuple(item.get_shape())
+        size = math.prod(shape) * _bits(code) // 8
+        stored[name], rest = _Stored(code, shape, rest[:size]), rest[size:]
+    return stored, metadata
 
 
-def _stored(name: str, entry: Any, data: memoryview) -> _Stored:
-    match entry:
-        case {"dtype": str(code), "shape": [*shape], "data_offsets": [int(start), int(end)]} if (
-            0 <= start <= end and all(type(extent) is int for extent in shape)
-        ):
-            if end > len(data):
-                raise FormatError(f"it is cut short: {name!r} lacks {end - len(data):,} bytes.")
-            return _Stored(code, tuple(shape), data[start:end])
-    raise FormatError(f"the header's entry for {name!r} is damaged.")
+def _bits(code: str) -> int:
+    """Also of the types that we only carry over, such as F8_E4M3 and C64."""
+    return 8 if code == "BOOL" else int(re.findall(r"\d+", code)[0])
 
 
 def _load(entry: _Stored) -> Array:
     if entry.code not in _TYPES:
         raise FormatError(f"it holds {entry.code}. Save one of {', '.join(_TYPES)}.")
-    array = array_in(entry.data, entry.shape, numpy_type(_TYPES[entry.code]))
-    if array.nbytes != len(entry.data):
-        raise FormatError(f"its {len(entry.data):,} bytes do not fit the shape {entry.shape}.")
-    return array
+    return array_in(entry.data, entry.shape, numpy_type(_TYPES[entry.code]))
 
 
 def write(stream: IO[bytes], results: Mapping[str, Result], kept: Path | None) -> None:
