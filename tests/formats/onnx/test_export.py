@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eltwise as ew
 from eltwise.errors import FormatError
 from eltwise.op import CATALOGUE
-from tests.formats.onnx.models import as_tuple, kinds, run
+from tests.formats.onnx.models import as_tuple, kinds, model_file, run
 from tests.formats.random_formulas import random_formula
 from tests.helpers import normal, snake
 
@@ -64,7 +64,7 @@ def test_built_ins_give_our_values_in_onnxruntime(name, settings, dtype, tmp_pat
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["expm1", "log1p", "erfc", "erfinv", "tanhshrink", "log2"])
+@pytest.mark.parametrize("name", ["expm1", "log1p", "erfc", "erfinv", "sinh", "tanhshrink", "log2"])
 def test_what_onnx_lacks_keeps_its_relative_accuracy(name, dtype, tmp_path):
     x = np.geomspace(1e-9, 9, 500).astype(dtype)
     layer, rtol = ew.Layer("a", CATALOGUE[name], device="cpu"), 16 * np.finfo(dtype).eps
@@ -144,6 +144,29 @@ def test_a_nested_network_with_parameters(block, rng, tmp_path):
     assert_allclose(run(path, *larger)[0], block(*larger)[0], rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(6,), (2, 6), (2, 1, 3, 6)])
+def test_a_network_that_is_not_built_takes_any_rank(shape, rng, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    network = ew.Network("block", inputs=("x", "skip"), device="cpu")
+    network.add(ew.Layer("sum", ew.combine, activation="relu"), "x", "skip")
+    network.add(ew.Layer("wave", snake, parameters={"alpha": 1 + abs(normal(rng, 6))}), "sum")
+    network.add(ew.Layer("gated", ew.swiglu), "wave")
+    ew.save(network, tmp_path / "first.onnx")
+    ew.save(ew.load(tmp_path / "first.onnx"), path := tmp_path / "second.onnx")
+    inputs = {name: normal(rng, *shape) for name in network.inputs}
+    (result,) = runtime.InferenceSession(path).run(None, inputs)
+    for found in (result, ew.load(path)(*inputs.values())):
+        assert_allclose(found, network(*inputs.values()), rtol=1e-5, atol=1e-5, strict=True)
+
+
+def test_a_region_is_written_with_the_types_and_ranks_of_its_file(rng, tmp_path):
+    text = "(double[2, 3] x, bool[3] c) => (double[2, 3] y) { s = Softmax(x) y = Where(c, s, x) }"
+    (region,) = ew.load_regions(model_file(tmp_path, text)).values()
+    ew.save(region, path := tmp_path / "region.onnx")
+    inputs = np.array([True, False, True]), *rng.standard_normal((2, 2, 3))
+    assert_array_equal(run(path, *inputs)[0], np.where(*inputs), strict=True)
+
+
 def test_what_was_written_is_read_and_written_again(block, rng, tmp_path):
     inputs = [normal(rng, 2, 3, 8), normal(rng, 3, 8)]
     expected = block(*inputs)
@@ -160,7 +183,8 @@ def test_what_was_written_is_read_and_written_again(block, rng, tmp_path):
     [
         (ew.parse("2 * nextafter(x, y)"), {"rank": 1}, "layer 'a': ONNX cannot express nextafter"),
         (ew.swiglu, {"rank": 0}, "no axis -1"),
-        (ew.relu, {}, "Build or call 'a' first.*rank=2"),
+        (ew.prelu, {}, "each channel.*Build or call it first.*rank=4"),
+        (ew.relu, {"rank": "2"}, "`rank` is '2'"),
         (ew.relu, {"rank": 1, "dtype": "complex64"}, "complex64"),
     ],
 )

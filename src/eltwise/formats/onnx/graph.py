@@ -25,10 +25,10 @@ class GraphWriter:
         self.parameters: dict[str, Any] = {}
         self._names = names
         self._tensors: dict[Node, str] = {}
-        self._ranks: dict[Node, int] = {}
+        self._ranks: dict[Node, int | None] = {}  # None for any
         self._splits: dict[tuple[str, int, int], list[str]] = {}
 
-    def leaf(self, name: str, dtype: DType, rank: int) -> Node:
+    def leaf(self, name: str, dtype: DType, rank: int | None) -> Node:
         """A node that stands for a tensor of the graph."""
         item = array(View(len(self._ranks)), dtype)
         self._tensors[item], self._ranks[item] = name, rank
@@ -39,8 +39,9 @@ class GraphWriter:
         self.parameters[name] = value
         return self.leaf(name, dtype, value.ndim)
 
-    def rank(self, item: Node) -> int:
-        return max((self._ranks[leaf] for leaf in leaves([item], "array")), default=0)
+    def rank(self, item: Node) -> int | None:
+        ranks = [self._ranks[leaf] for leaf in leaves([item], "array")]
+        return None if None in ranks else max(filter(None, ranks), default=0)
 
     def without_views(self, roots: Sequence[Node], compute: DType) -> tuple[Node, ...]:
         """Write each piece and each lined-up weight, which then count as leaves."""
@@ -50,13 +51,19 @@ class GraphWriter:
                 return with_args(old, args)
             whole, rank = args[0], self.rank(args[0])
             if old.op == "per_channel":
-                added = self.rank(args[1]) - 2
-                if rank != 1 or added < 1:
+                if rank not in (1, None):
+                    return whole
+                if rank is None or (beside := self.rank(args[1])) is None:
+                    raise FormatError(
+                        "where a weight for each channel goes depends on the number of axes. Build "
+                        "or call it first, or pass that number, as in rank=4."
+                    )
+                if (added := beside - 2) < 1:
                     return whole
                 if (name := self._tensors.get(whole)) in self.parameters:
                     value = self.parameters[name].reshape(-1, *(1,) * added)
                     return self.parameter(f"{name}_per_channel", value, whole.dtype)
-            elif not -rank <= old.attr.axis < rank:
+            elif rank is not None and not -rank <= old.attr.axis < rank:
                 raise FormatError(f"a value of rank {rank} has no axis {old.attr.axis} to split.")
             held = BOOL if old.dtype is BOOL else compute
             (name,) = self.write([whole], [held], compute)
@@ -64,7 +71,7 @@ class GraphWriter:
                 name = self._piece(name, old.attr)
             else:
                 name = self.add("Unsqueeze", name, self._integers(range(1, added + 1)))
-                rank += added
+                rank = 1 + added
             return convert(Symbol(self.leaf(name, held, rank)), old.dtype).node
 
         return rewrite(roots, cut)

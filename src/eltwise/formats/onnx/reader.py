@@ -42,11 +42,8 @@ def read(path: Path) -> Model:
                 nodes.append((node, reading))
     steps = list(_steps(_without_idle(nodes, tensors), tensors, inputs))
     steps += [holder(name, tensors.value(name)) for name in outputs if name in tensors.constants]
-    # So that it can be written again before it is built.
-    ranks = [len(tensors.shapes[name]) if name in tensors.shapes else None for name in inputs]
-    facts = {"dtypes": [str(tensors.dtypes.get(name)) for name in inputs], "ranks": ranks}
     name = graph.name if graph.name.strip() else path.stem
-    found = Model(name, tuple(inputs), outputs, steps, metadata={"onnx": facts})
+    found = Model(name, tuple(inputs), outputs, steps, metadata=tensors.notes(inputs))
     return with_tied_parameters(found)
 
 

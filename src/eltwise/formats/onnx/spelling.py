@@ -8,25 +8,16 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from eltwise.backends.approx import EXPANSIONS, coefficients
-from eltwise.backends.approx.toolkit import TERMS, Terms, for_type, odd_series, polynomial, two_sum
+from eltwise.backends.approx import EXPANSIONS
+from eltwise.backends.approx.toolkit import for_type, horner, two_sum
 from eltwise.errors import FormatError
 from eltwise.formats.patterns import Pattern
 from eltwise.graph import primitives as prim
 from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from eltwise.graph.node import Node, node, topological
-from eltwise.graph.primitives import (
-    PRIMITIVES,
-    copysign,
-    exp,
-    expm1,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    sqrt,
-)
+from eltwise.graph.node import Node, View, array, node, substitute, topological
+from eltwise.graph.primitives import copysign, exp, log, log1p, maximum, minimum, sqrt
 from eltwise.graph.symbol import Symbol, Value, apply, convert, rounded_like, where
+from eltwise.hosts.replay import in_common_operations
 from eltwise.op import CATALOGUE
 
 OPSET = 20  # the first with Gelu
@@ -132,9 +123,13 @@ def _log1p(x: Symbol) -> Symbol:
     return where((u == 1) | (u == math.inf), x, log(u) * (x / (u - 1)))
 
 
+def _expm1_minus_x(x: Symbol) -> Symbol:
+    series = horner(x, [1 / math.factorial(n) for n in range(2, for_type(x, 11, 19))])
+    return where(abs(x) < 1, x * series * x, (exp(x) - 1) - minimum(x, 1000))
+
+
 def _expm1(x: Symbol) -> Symbol:
-    near_zero = x * polynomial(x, coefficients.EXPM1) * x + x
-    return where(abs(x) < math.log(2) / 2, near_zero, exp(x) - 1)
+    return where(abs(x) < 1, _expm1_minus_x(x) + x, exp(x) - 1)
 
 
 def _log_in_base(base: int, x: Symbol) -> Symbol:
@@ -144,17 +139,29 @@ def _log_in_base(base: int, x: Symbol) -> Symbol:
 
 
 def _erfc(x: Symbol) -> Symbol:
-    """1 - erf(x) has no tail, so this is the kernels' own approximation."""
+    """1 - erf(x) has no tail. This is the trapezoid rule on the integral of exp(-t²) / (t² + x²).
+
+    With the term for the poles, which counts below π / step, it errs by exp(-π² / step²).
+    """
+    step, count = for_type(x, (0.6875, 6), (0.5, 12))
     a = minimum(abs(x), for_type(x, 11, 28))
-    excess = polynomial(2 * (a / (a + for_type(x, 2, 4))) - 1, coefficients.ERFC)
+    total = convert(0, x.dtype)
+    for t in (n * step for n in range(count, -1, -1)):
+        total = total + math.exp(-t * t) * (2 if t else 1) * step / math.pi / (a * a + t * t)
+    poles = where(a < math.pi / step, 2 / (exp(a * (2 * math.pi / step)) - 1), 0)
     head = prim.floor(a * 64) / 64  # its square is exact
-    positive = exp(-head * head) * exp((head - a) * (head + a)) * (1 + excess) / (1 + 2 * a)
-    return where(x < 0, 2 - positive, positive)
+    positive = exp(-head * head) * (exp((head - a) * (head + a)) * (a * total)) - poles
+    return where(abs(x) < 0.5, 1 - _erf_near_zero(x), where(x < 0, 2 - positive, positive))
+
+
+def _erf_near_zero(x: Symbol) -> Symbol:
+    """Taylor's series, for |x| < 1/2."""
+    terms = [(-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(for_type(x, 7, 13))]
+    return x * horner(x * x, [term * 2 / math.sqrt(math.pi) for term in terms])
 
 
 def _erf(x: Symbol) -> Symbol:
-    near_zero = x * polynomial(x * x, coefficients.ERF_NEAR_ZERO) + x
-    return where(abs(x) < 1, near_zero, copysign(1 - prim.erfc(abs(x)), x))
+    return where(abs(x) < 0.5, _erf_near_zero(x), copysign(1 - prim.erfc(abs(x)), x))
 
 
 def _half_exps(x: Symbol) -> tuple[Symbol, Symbol]:
@@ -164,18 +171,13 @@ def _half_exps(x: Symbol) -> tuple[Symbol, Symbol]:
 
 def _sinh(x: Symbol) -> Symbol:
     rising, falling = _half_exps(x)
-    return where(abs(x) < 1, odd_series(x, x * x, coefficients.SINH), copysign(rising - falling, x))
+    series = horner(x * x, [1 / math.factorial(n) for n in range(1, for_type(x, 13, 21), 2)])
+    return where(abs(x) < 1, x * series, copysign(rising - falling, x))
 
 
 def _area(x: Symbol, excess: Symbol) -> Symbol:
     """log1p(excess), which for a large x is log(2x)."""
     return where(x > 1e9, log(x) + math.log(2), log1p(excess))
-
-
-def _mish_slope(x: Symbol) -> Symbol:
-    near = minimum(maximum(x, -1000), 1000)
-    softplus = log1p(exp(near))
-    return prim.tanh(softplus) + near * prim.sigmoid(near) * prim.sech_squared(softplus)
 
 
 def _tanhshrink(x: Symbol) -> Symbol:
@@ -189,11 +191,6 @@ def _tanhshrink(x: Symbol) -> Symbol:
 def _sigmoid(x: Symbol) -> Symbol:
     decay = exp(where(x < 0, x, -x))
     return where(x < 0, decay, 1) / (1 + decay)
-
-
-def _sech_squared(x: Symbol) -> Symbol:
-    decay = exp(-2 * abs(x))
-    return 4 * decay / ((1 + decay) * (1 + decay))
 
 
 _COMPOSED: Mapping[str, Callable[..., Symbol]] = {
@@ -218,29 +215,15 @@ _COMPOSED: Mapping[str, Callable[..., Symbol]] = {
     "asinh": lambda x: copysign(_area(abs(x), abs(x) + x * x / (1 + sqrt(x * x + 1))), x),
     "acosh": lambda x: where(x < 1, math.nan, _area(x, (x - 1) + sqrt((x - 1) * (x + 1)))),
     "atanh": lambda x: copysign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x),
-    "expm1_minus_x": lambda x: where(
-        abs(x) < math.log(2) / 2,
-        x * polynomial(x, coefficients.EXPM1) * x,
-        expm1(x) - minimum(x, 1000),
-    ),
+    "expm1_minus_x": _expm1_minus_x,
     "tanhshrink": _tanhshrink,
-    "sech_squared": _sech_squared,
-    "softplus_excess": lambda x: log1p(exp(where(x < 0, x, -x))),
-    "gaussian": lambda x: exp(-x * x),
-    "bell": lambda x: exp(-0.5 * x * x),
-    "normal_cdf": lambda x: 0.5 * prim.erfc(x * -math.sqrt(0.5)),
     "sigmoid": _sigmoid,
-    "sigmoid_complement": lambda x: prim.sigmoid(-x),
-    "gate": lambda value, x: where(x < -1000, 0, value) * prim.sigmoid(x),
-    "mish": lambda x: maximum(x, -1000) * prim.tanh(log1p(exp(x))),
-    "mish_slope": _mish_slope,
 }
-_WRITABLE = {*_RENAMED, *_COMPOSED, "convert", "as_number", "cast", "detach"}
 
 
 def check_expressible(results: Sequence[Node], inputs: Container[Node]) -> None:
     for item in topological(results, lambda item: () if item in inputs else item.args):
-        if item.op in PRIMITIVES and item.op not in _WRITABLE:
+        if item.op == "nextafter":
             raise FormatError(f"ONNX cannot express {item.op}.")
 
 
@@ -253,8 +236,14 @@ def spelt(item: Node) -> Node:
         return ((args[0] & args[1]) | (~args[0] & args[2])).node
     if item.op in _RENAMED or (item.op in _SINGLE_ONLY and item.dtype is FLOAT32):
         return node(_RENAMED.get(item.op, item.op.capitalize()), item.args, item.dtype, ())
-    before = TERMS.set(Terms(native=frozenset(), is_rough=False))
-    try:
+    if item.op in _COMPOSED:
         return _COMPOSED[item.op](*args, *([] if item.attr is None else [item.attr])).node
-    finally:
-        TERMS.reset(before)
+    return _as_for_any_host(item)
+
+
+def _as_for_any_host(item: Node) -> Node:
+    places = tuple(array(View(slot), arg.dtype) for slot, arg in enumerate(item.args))
+    (common,) = in_common_operations((node(item.op, places, item.dtype, item.attr),), _COMPOSED)
+    if common.op == item.op:
+        raise FormatError(f"ONNX cannot express {item.op}.")
+    return substitute([common], dict(zip(places, item.args, strict=True)))[0]

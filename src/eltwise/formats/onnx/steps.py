@@ -28,8 +28,9 @@ def step_for(name: str, kind: str, reading: Reading, tensors: Tensors) -> Step:
     if kind == "Clip" and settings.get("min", -math.inf) > settings.get("max", math.inf):
         settings["min"] = settings["max"]  # which wins in ONNX
     sources, arguments = tuple(inputs.values()), tuple(inputs)
+    notes = tensors.notes(sources)
     return Step(
-        name, kind, sources, reading.outputs, reading.op, settings, parameters, {}, arguments
+        name, kind, sources, reading.outputs, reading.op, settings, parameters, notes, arguments
     )
 
 

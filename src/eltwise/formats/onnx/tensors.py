@@ -1,6 +1,7 @@
 """What a model says about its tensors: their types and shapes, and the values of its constants."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,11 @@ class Tensors:
     def length(self, name: str, axis: int) -> int | None:
         shape = self.shapes.get(name, ())
         return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+    def notes(self, names: Sequence[str]) -> dict[str, Any]:
+        """Metadata for what has these inputs, so that it can be written before it is built."""
+        ranks = [len(self.shapes[name]) if name in self.shapes else None for name in names]
+        return {"onnx": {"dtypes": [str(self.dtypes.get(name)) for name in names], "ranks": ranks}}
 
     def value(self, name: str) -> Any:
         """The same array for every reader."""

@@ -1,8 +1,8 @@
 """A layer or a network as an ONNX model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import helper, numpy_helper
 
@@ -10,7 +10,7 @@ from eltwise.arrays.ndarray import NUMPY
 from eltwise.errors import FormatError
 from eltwise.formats import limits
 from eltwise.formats.flatten import built_inputs, flattened
-from eltwise.formats.model import Model, Names
+from eltwise.formats.model import Model, Names, Step
 from eltwise.formats.onnx.graph import GraphWriter
 from eltwise.formats.onnx.spelling import OPSET, check_expressible
 from eltwise.formats.onnx.tensors import ELEMENT_TYPES
@@ -27,18 +27,29 @@ from eltwise.plan.layout import Layout, dense
 _IR_VERSION = 9  # that of the opset; onnx's default is often too new for runtimes
 
 
+class _Input(NamedTuple):
+    """Every axis of the file may have any length."""
+
+    dtype: DType
+    rank: int | None  # None for any
+
+    @property
+    def layout(self) -> Layout:
+        return dense((1,) * (1 if self.rank is None else self.rank), self.dtype)
+
+
 def write(component: Component, path: Path, *, rank: int | None = None, dtype: Any = None) -> bytes:
     """`rank` and `dtype` describe every input, in place of what the component was built for."""
     flat = flattened(component)
-    layouts = _input_layouts(component, rank, dtype)
+    inputs = _inputs(component, flat, rank, dtype)
     held = [NUMPY.layout(p, name) for step in flat.steps for name, p in step.parameters.items()]
     limits.FILE_BYTES.check(sum(layout.nbytes for layout in held))
     names = Names([*flat.inputs, *flat.outputs])
     writer = GraphWriter(names)
     with COMPILE_LOCK:
-        traced = _traced(flat, layouts, held, writer)
+        traced = _traced(flat, inputs, held, writer)
         limits.NODES.check(len(topological(traced)))
-        default = NUMPY.default_float([*layouts, *held])
+        default = NUMPY.default_float([*(item.layout for item in inputs.values()), *held])
         compute = compute_type(*arithmetic_types(traced) - {NUMBER} or [default])
         dtypes = [_stored_type(root, default) for root in traced]
         roots = writer.without_views(traced, compute)
@@ -53,7 +64,7 @@ def write(component: Component, path: Path, *, rank: int | None = None, dtype: A
     graph = helper.make_graph(
         nodes[::-1],
         flat.name,
-        [_info(n, x.dtype, len(x.shape)) for n, x in zip(flat.inputs, layouts, strict=True)],
+        [_info(name, *item) for name, item in inputs.items()],
         [_info(n, t, writer.rank(root)) for n, t, root in zip(outputs, dtypes, roots, strict=True)],
         [
             numpy_helper.from_array(v, name)
@@ -70,40 +81,38 @@ def write(component: Component, path: Path, *, rank: int | None = None, dtype: A
     return bytes(model.SerializeToString())
 
 
-def _input_layouts(component: Component, rank: int | None, dtype: Any) -> list[Layout]:
-    """Only their ranks and types count: every axis of the file may have any length."""
-    count = len(component.inputs)
-    facts = component.metadata.get("onnx", {})
-    ranks, dtypes = facts.get("ranks", [None] * count), facts.get("dtypes", [FLOAT32] * count)
-    if built := built_inputs(component):
-        ranks, dtypes = [len(item.shape) for item in built], [item.dtype for item in built]
-    ranks = ranks if rank is None else [rank] * count
-    stored = [stored_type(item if dtype is None else dtype) for item in dtypes]
-    if not all(isinstance(item, int) and 0 <= item <= 64 for item in ranks):
-        raise FormatError(
-            f"ONNX states how many axes each input has. Build or call {component.name!r} first, or "
-            "pass that number, as in rank=2."
-        )
-    known = [item for item in stored if item is not None]
-    if len(known) != count:
-        raise FormatError(f"{dtype or dtypes!r} is not a type that eltwise stores.")
-    return [dense((1,) * axes, item) for axes, item in zip(ranks, known, strict=True)]
+def _inputs(component: Component, flat: Model, rank: int | None, dtype: Any) -> dict[str, _Input]:
+    """From the options, or else the build, or else the file that it was loaded from."""
+    if rank is not None and not (isinstance(rank, int) and 0 <= rank <= 64):
+        raise FormatError(f"`rank` is {rank!r}, and must be a number of axes from 0 to 64.")
+    known: dict[str, tuple[Any, int | None]] = {}
+    parts: list[Step | Model] = [*reversed(flat.steps), flat]
+    for part in parts:
+        notes = part.metadata.get("onnx", {})
+        pairs = zip(notes.get("dtypes", ()), notes.get("ranks", ()), strict=False)
+        known.update(zip(part.inputs, pairs, strict=False))
+    built = ((item.dtype, len(item.shape)) for item in built_inputs(component))
+    known.update(zip(flat.inputs, built, strict=False))
+    inputs = {}
+    for name in flat.inputs:
+        own_type, own_rank = known.get(name, (FLOAT32, None))
+        if (stored := stored_type(wanted := own_type if dtype is None else dtype)) is None:
+            raise FormatError(f"input {name!r}: {wanted!r} is not a type that eltwise stores.")
+        inputs[name] = _Input(stored, own_rank if rank is None else rank)
+    return inputs
 
 
 def _traced(
-    flat: Model, layouts: Sequence[Layout], held: Sequence[Layout], writer: GraphWriter
+    flat: Model, inputs: Mapping[str, _Input], held: Sequence[Layout], writer: GraphWriter
 ) -> tuple[Node, ...]:
     """The whole model's graph, a layer at a time so that an error can name its layer."""
-    arrays = [*layouts, *held]
+    arrays = [*(item.layout for item in inputs.values()), *held]
 
     def promoted(leaf: Node) -> Node:
         dtype = NUMPY.arithmetic_type(dense((), leaf.dtype), arrays)
         return convert(Symbol(leaf), dtype).node
 
-    values = {
-        name: promoted(writer.leaf(name, layout.dtype, len(layout.shape)))
-        for name, layout in zip(flat.inputs, layouts, strict=True)
-    }
+    values = {name: promoted(writer.leaf(name, *item)) for name, item in inputs.items()}
     for step in flat.steps:
         given = dict(zip(step.arguments or (), map(values.__getitem__, step.inputs), strict=True))
         for name, value in step.parameters.items():
@@ -137,5 +146,6 @@ def _name_outputs(writer: GraphWriter, results: list[str], flat: Model, names: N
     return list(new.values())
 
 
-def _info(name: str, dtype: DType, rank: int) -> Any:
-    return helper.make_tensor_value_info(name, ELEMENT_TYPES[dtype], [None] * rank)
+def _info(name: str, dtype: DType, rank: int | None) -> Any:
+    shape = None if rank is None else [None] * rank
+    return helper.make_tensor_value_info(name, ELEMENT_TYPES[dtype], shape)
