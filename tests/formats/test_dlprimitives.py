@@ -156,6 +156,29 @@ def test_a_network_runs_in_place_and_is_written_back(opened, path, rng):
     ]
 
 
+@pytest.mark.parametrize(
+    ("output", "weight"), [({"name": "cost", "loss_weight": 2}, 2), ("loss", 1)], ids=str
+)
+def test_a_loss_that_is_computed_in_place_stays_one(opened, path, output, weight):
+    name = output if isinstance(output, str) else output["name"]
+    operators = operator(name, "Abs", ["data"], name), operator("b", "Abs", [name], name)
+    save(opened(network(*operators, outputs=[output])), path)
+    (written,) = json.loads(path.read_bytes())["outputs"]
+    assert written == "loss" or written["loss_weight"] == weight
+
+
+def test_a_misspelt_loss_weight_is_reported(opened):
+    outputs = [{"name": "y", "loss_wieght": 2}]
+    with pytest.warns(UserWarning, match="an output: 'loss_wieght'.*'loss_weight'"):
+        opened(network(operator("e", "Abs", ["data"], "y"), outputs=outputs))
+
+
+def test_a_lone_operator_keeps_the_names_of_its_tensors(opened, path):
+    document = operator("e", "Threshold", ["p"], "q", threshold=2)
+    save(opened(document), path)
+    assert json.loads(path.read_bytes()) == document
+
+
 def test_our_own_network_is_written_with_its_shapes(path):
     inner = Network("inner", ("a", "b"))
     inner.add(Layer("less", ew.subtract, alpha=3), "a", "b")
@@ -165,6 +188,8 @@ def test_our_own_network_is_written_with_its_shapes(path):
     net.add(inner, "limit", "x")
     with pytest.raises(ew.FormatError, match="a shape for each of the inputs"):
         save(net, path)
+    with pytest.raises(ew.FormatError, match="`shapes` is 15"):
+        save(net, path, shapes=15)
     assert_computes_the_same(reloaded(net, path, shapes=[(15,)]), net, POINTS[1:-2])
     net.build((4, 5), dtype="float16")
     save(net, path)

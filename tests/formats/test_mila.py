@@ -135,6 +135,14 @@ def test_a_network_from_mila_gives_its_components_one_by_one(path):
         load(path)
 
 
+def test_a_composite_that_was_saved_alone_gives_its_children(path):
+    entries = {"meta.json": {"type": "mlp", "version": 1, "child_count": 2}}
+    entries |= component("Linear", folder="mlp.fc/", name="mlp.fc")
+    write_zip(path, entries | component(folder="mlp.act/", name="mlp.act"))
+    assert list(load_regions(path)) == ["mlp.act"]
+    assert [step.kind for step in survey(path).foreign] == ["Linear"]
+
+
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_children_that_were_saved_over_each_other_are_not_guessed_at(path):
     with zipfile.ZipFile(write_zip(path, component()), "a") as archive:

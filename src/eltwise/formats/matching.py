@@ -1,16 +1,15 @@
 """For writers whose formats have a fixed list of operators: which of them is a step?"""
 
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from eltwise.errors import FormatError
 from eltwise.formats.model import Step
+from eltwise.formats.patterns import graph_of, step_graph
 from eltwise.graph.dtypes import FLOAT32
 from eltwise.graph.node import View, array
-from eltwise.graph.symbol import Symbol
-from eltwise.graph.trace import trace
-from eltwise.locking import COMPILE_LOCK
 from eltwise.op import CATALOGUE, Op
 
 
@@ -29,19 +28,12 @@ def settings_of(step: Step) -> dict[str, Any]:
 
 def computes_the_same(step: Step, op: Op, settings: Mapping[str, Any]) -> bool:
     """Whether the step has the op's very graph in float32, stated slopes included."""
-    own, names = step.op, step.arguments or ()
-    leaves = {array(View(slot), FLOAT32): name for slot, name in enumerate(names)}
-    if own is None or len(names) != len(set(op.formula.required) - set(settings)):
+    arrays = {name: array(View(slot), FLOAT32) for slot, name in enumerate(step.arguments or ())}
+    if len(arrays) != len(set(op.formula.required) - set(settings)):
         return False
-    if not set(names) <= set(own.formula.named):
-        return False
-    given = {name: Symbol(leaf) for leaf, name in leaves.items()}
-    with COMPILE_LOCK:
-        one = trace(step.kind, lambda: own.formula.inline((), given | dict(step.settings)), leaves)
-        other = trace(
-            step.kind, lambda: op.formula.inline([*map(Symbol, leaves)], settings), leaves
-        )
-    return one.outputs == other.outputs
+    return step_graph(step, arrays) == graph_of(
+        step.kind, partial(op, **settings), [*arrays.values()]
+    )
 
 
 def as_float32(name: str, value: Any) -> float:

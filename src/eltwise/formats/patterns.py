@@ -119,7 +119,7 @@ def specificity(pattern: Pattern, dtype: DType) -> tuple[int, int]:
     return sum(item.varies and item.op != "array" for item in steps), -pattern.arrays
 
 
-def builtin_name(item: Node) -> str | None:
+def familiar_name(item: Node) -> str | None:
     """What a user would call this node, for a message."""
     if item.op in _STRUCTURAL:
         return _STRUCTURAL[item.op]

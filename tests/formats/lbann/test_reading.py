@@ -127,6 +127,27 @@ def test_the_children_of_some_layers_get_different_tensors(kind, file):
     assert_allclose(region(X, X + 1), (X + 1) ** 2 - X)
 
 
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (model(INPUT, layer_text("a", "x", "Exp")) + layer_text("b", "a", "Log"), "outside the"),
+        (model(INPUT, 'layer { name: "a" parents: "x" sigmod {} }'), "'a'.*mean `sigmoid`"),
+        (model(INPUT, 'layer { name: "a" operator_layr {} }'), "'a'.*mean `operator_layer`"),
+        ('layer { name: "a" datatype: 99999999999 exp {} }', "out of range"),
+        ("parameters { [type.googleapis.com/ExpOperator] {} }", r"lbann_data\.ExpOperator"),
+    ],
+)
+def test_a_slip_does_not_drop_a_layer_from_the_regions(text, complaint, file):
+    with pytest.raises(FormatError, match=complaint):
+        ew.load_regions(file(text))
+
+
+def test_layers_with_names_like_ours_are_foreign(file):
+    kinds = ["sort", "softmax", "log_softmax", "argmax", "identity_zero", "cross_entropy"]
+    layers = (f'layer {{ name: "{kind}" parents: "x" {kind} {{}} }}' for kind in kinds)
+    assert ew.load_regions(file(model(INPUT, *layers))) == {}
+
+
 def test_what_the_objective_reads_is_an_output(file):
     objective = 'objective_function { layer_term { layer: "a" scale_factor: 2 } }'
     text = model(objective, INPUT, layer_text("a", "x", "Exp"), layer_text("b", "a", "Negative"))

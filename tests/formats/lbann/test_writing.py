@@ -93,6 +93,43 @@ def test_type_device_and_layout_survive(file, tmp_path):
     assert "type: fp16" in str(layer)
 
 
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("Scale", "constant: 1"),
+        ("Scale", "constant: -1"),
+        ("Select", "constant_if_true: true constant_if_false: true epsilon: 1"),
+        ("Select", "constant_if_true: true constant_if_false: true value_if_true: 1 epsilon: 1"),
+    ],
+)
+def test_an_operator_whose_formula_simplifies_is_written_as_itself(name, fields, file, tmp_path):
+    url = f"type.googleapis.com/lbann_data.{name}Operator"
+    layer = ew.load(file(f"parameters {{ [{url}] {{ {fields} }} }}"))
+    ew.save(layer, tmp_path / "again.pb", message="operator")
+    again = ew.load(tmp_path / "again.pb")
+    assert (again.op, again.settings) == (layer.op, layer.settings)
+
+
+@pytest.mark.parametrize(
+    "kind", ["subtract {}", "sum {}", "hadamard {}", "weighted_sum { scaling_factors: [0.1, 1] }"]
+)
+def test_a_lone_layer_keeps_its_type_and_its_relatives(kind, file, tmp_path):
+    layer = ew.load(file(f'layer {{ name: "x" parents: "q p" children: "z" {kind} }}'))
+    ew.save(layer, path := tmp_path / "again.prototext")
+    assert 'name: "x" parents: "q" parents: "p" children: "z"' in " ".join(path.read_text().split())
+    assert (ew.load(path).op, ew.load(path).settings) == (layer.op, layer.settings)
+
+
+def test_an_input_keeps_its_data_field(file, tmp_path):
+    text = 'layer { name: "image" input { data_field: "samples" } }'
+    ew.save(ew.load(file(text + layer_text("a", "image", "Exp"))), tmp_path / "again.prototext")
+    assert 'data_field: "samples"' in (tmp_path / "again.prototext").read_text()
+
+
+def test_a_network_of_no_layers_passes_its_input_on(tmp_path):
+    assert_means_the_same(ew.Network("wire", outputs="x"), tmp_path / "wire.pb")
+
+
 def test_a_build_gives_the_type_and_must_not_broadcast(tmp_path):
     layer, path = ew.Layer("sum", ew.add, device="cpu"), tmp_path / "sum.prototext"
     layer.build((2, 3), (2, 3), dtype="float64")

@@ -66,7 +66,11 @@ def read(path: Path) -> Model:
     if "type" in document and "operators" not in document:
         inputs = ["a", "b"] if document["type"] == "Elementwise" else ["x"]
         entry = {"name": name, "inputs": inputs, "outputs": ["y"]} | document
-        return Model.of_layer(_step(entry, 0, path))
+        step = _step(entry, 0, path)
+        if step.op is not None:  # a layer has its op's names for them
+            tensors = {key: document[key] for key in ("inputs", "outputs") if key in document}
+            step.metadata["dlprimitives"]["tensors"] = tensors
+        return Model.of_layer(step)
     if "operators" not in document:
         raise FormatError(
             "it is neither a dlprimitives network, which has `inputs`, `operators` and `outputs`, "
@@ -76,6 +80,9 @@ def read(path: Path) -> Model:
     limits.STEPS.check(len(network.operators))
     for entry in document["inputs"]:
         report_unknown(f"{path}: an input", entry, Input.__struct_fields__)
+    for entry in document["outputs"]:
+        if isinstance(entry, dict):
+            report_unknown(f"{path}: an output", entry, _Output.__struct_fields__)
     steps = [_step(entry, position, path) for position, entry in enumerate(network.operators)]
     _check_names(network.inputs, steps)
     outputs = [_Output(item) if isinstance(item, str) else item for item in network.outputs]

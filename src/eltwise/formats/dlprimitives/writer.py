@@ -40,6 +40,7 @@ _TYPE_NAMES = {"float32": "float", "float16": "half"}
 class _Notes(Struct):
     inputs: list[dict[str, Any]] = []
     loss_weights: dict[str, float] = {}
+    tensors: dict[str, list[str]] = {}  # of a lone operator
 
 
 def write(
@@ -59,25 +60,20 @@ def write(
         document = {
             "name": model.name,
             "type": entries[0]["type"],
+            **_notes(model).tensors,
             "options": entries[0]["options"],
         }
     else:
-        weights = _notes(model).loss_weights
         document = {
             "inputs": _inputs(model, component, shapes, dtype),
-            "outputs": [
-                {"name": name, "loss_weight": weights[name]} if name in weights else name
-                for name in model.outputs
-            ],
+            "outputs": _outputs(model),
             "operators": entries,
         }
-        if len(set(model.outputs)) < len(model.outputs):
-            raise FormatError("dlprimitives cannot give the same output twice.")
     return (json.dumps(document, indent=4, ensure_ascii=False) + "\n").encode()
 
 
 def _notes(model: Model) -> _Notes:
-    """What the reader kept of a network's file."""
+    """What the reader kept of the file."""
     with within("metadata['dlprimitives']"):
         return converted(model.metadata.get("dlprimitives", {}), _Notes)
 
@@ -90,7 +86,10 @@ def _inputs(
     if shapes is not None:
         if len(known) != len(model.inputs):
             known = [{} for _ in model.inputs]
-        lengths = [np.ravel(shape).tolist() for shape in shapes]
+        try:
+            lengths = [np.ravel(shape).tolist() for shape in shapes]
+        except (TypeError, ValueError):
+            raise FormatError(f"`shapes` is {shapes!r}. Write one like [(8, 3), (3,)].") from None
         pairs = zip(known, lengths, strict=True) if len(lengths) == len(known) else ()
         known = [item | {"shape": shape} for item, shape in pairs]
     if len(known) != len(model.inputs):
@@ -104,6 +103,20 @@ def _inputs(
             own = str(item.get("dtype", "float") if dtype is None else stored_type(dtype) or dtype)
             entry = item | {"name": name, "dtype": _TYPE_NAMES.get(own, own)}
             entries.append(structs.asdict(converted(entry, Input)))
+    return entries
+
+
+def _outputs(model: Model) -> list[Any]:
+    """A loss stays one, also where an operator in place has cost it its name."""
+    if len(set(model.outputs)) < len(model.outputs):
+        raise FormatError("dlprimitives cannot give the same output twice.")
+    in_file = model.metadata.get("tensors", {}).get("outputs", ())
+    before = in_file if len(in_file) == len(model.outputs) else model.outputs
+    weights, entries = _notes(model).loss_weights, []
+    for name, old in zip(model.outputs, before, strict=True):
+        was_loss = old.startswith("loss")
+        weight = weights.get(old, None if name.startswith("loss") == was_loss else float(was_loss))
+        entries.append(name if weight is None else {"name": name, "loss_weight": weight})
     return entries
 
 

@@ -1,6 +1,7 @@
 """What one `Layer` message computes."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -27,7 +28,8 @@ _BUILTINS = {
     "leaky_relu": "leaky_relu",
     "elu": "elu",
 }
-_SUMS = ("sum", "hadamard", "weighted_sum")
+SUMS = {"sum": variadic.total, "hadamard": variadic.product, "weighted_sum": formulas.weighted_sum}
+_ELEMENT_WISE = ("operator_layer", *schema.OLDER_LAYERS, *_BUILTINS, *SUMS)
 
 
 def kind_of(layer: Any, outline: Outline) -> str:
@@ -39,7 +41,9 @@ def kind_of(layer: Any, outline: Outline) -> str:
 def step_for(layer: Any, outline: Outline, name: str, inputs: tuple[str, ...] | None) -> Step:
     """Without `inputs`, the layer stands alone, and has those of its op."""
     kind = kind_of(layer, outline)
-    if kind not in ("operator_layer", *schema.OLDER_LAYERS, *_BUILTINS, *_SUMS):
+    if kind not in _ELEMENT_WISE:
+        if hint := _misspelling(kind):
+            raise FormatError(f"LBANN has no layer type `{kind}`.{hint}")
         return Step(name, kind, inputs or (), (name,))
     _check_spelling(outline, [*layer.DESCRIPTOR.fields_by_name, *_IGNORED], "a layer")
     options = getattr(layer, kind)
@@ -69,7 +73,7 @@ def step_for(layer: Any, outline: Outline, name: str, inputs: tuple[str, ...] | 
         on_gpu = facts["device_allocation"] == "gpu"
         metadata["description"] = description(operator, settings, dtype, on_gpu=on_gpu)
     wanted = tuple(argument for argument in op.formula.required if argument not in settings)
-    if kind in _SUMS:
+    if kind in SUMS:
         wanted = variadic.input_names(len(inputs or ()))
     if inputs is not None and len(inputs) != len(wanted):
         raise FormatError(
@@ -79,6 +83,12 @@ def step_for(layer: Any, outline: Outline, name: str, inputs: tuple[str, ...] | 
     return Step(
         name, operator or kind, inputs or wanted, (name,), op, settings, {}, metadata, wanted
     )
+
+
+@lru_cache(maxsize=256)
+def _misspelling(kind: str) -> str:
+    """None of LBANN's other layer types comes this near to an element-wise one."""
+    return suggestion(kind[:100].lower(), _ELEMENT_WISE, 0.85)
 
 
 def _unpacked(operators: Any, outline: Outline, facts: dict[str, str]) -> tuple[str, Any]:
@@ -128,7 +138,7 @@ def _plain_layer(kind: str, fields: dict[str, Any], count: int) -> tuple[Op, dic
     if not count:
         raise FormatError(f"{kind} needs at least one parent.")
     if kind != "weighted_sum":
-        return variadic.total if kind == "sum" else variadic.product, {}
+        return SUMS[kind], {}
     words = [word for entry in fields["scaling_factors"] for word in str(entry).split()]
     try:
         factors = tuple(map(float, words))
@@ -136,13 +146,13 @@ def _plain_layer(kind: str, fields: dict[str, Any], count: int) -> tuple[Op, dic
         raise FormatError(f"its `scaling_factors` are not all numbers: {words[:10]}.") from None
     if len(factors) != count:
         raise FormatError(f"it has {len(factors)} `scaling_factors` for {count} parents.")
-    return formulas.weighted_sum, {"scaling_factors": factors}
+    return SUMS[kind], {"scaling_factors": factors}
 
 
 def _check_spelling(outline: Outline, known: Collection[str], owner: str) -> None:
     for item in outline.fields:
         if item.name not in known:
-            hint = suggestion(item.name, list(known))
+            hint = suggestion(item.name, known)
             raise FormatError(f"line {item.line}: {owner} has no field `{item.name}`.{hint}")
 
 

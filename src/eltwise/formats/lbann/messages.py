@@ -2,7 +2,7 @@
 
 import difflib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -58,8 +58,10 @@ def from_text(text: str) -> Parsed:
         root, model = "Layer", _holding("layer", inside=top)
     else:
         raise FormatError("it holds no LBANN `model`, `layer` or operator `parameters`.")
+    for item in top.named("layer") if root == "LbannPB" else ():
+        raise FormatError(f"line {item.line}: this `layer` is outside the `model`. Move it inside.")
     for item in model.fields:
-        if item.name != "layer" and difflib.get_close_matches(item.name, ["layer"], cutoff=0.8):
+        if item.name != "layer" and suggestion(item.name, ["layer"], 0.8):
             raise FormatError(f"line {item.line}: a model has no `{item.name}`. Write `layer`.")
     as_text = any(item.name == "scaling_factors" and item.is_text for item in top.descendants())
     message = schema.new(root, as_text)
@@ -68,6 +70,8 @@ def from_text(text: str) -> Parsed:
         text_format.Parse(text, message, descriptor_pool=pool, allow_unknown_field=True)
     except text_format.ParseError as error:
         raise FormatError(_complaint(error, model)) from error
+    except ValueError as error:  # a number too large for an enum
+        raise FormatError(f"{error}.") from error
     return Parsed(_as_model(message, as_text=as_text), model.named("layer"), root != "LbannPB")
 
 
@@ -159,7 +163,8 @@ def _complaint(error: text_format.ParseError, model: Outline) -> str:
     if line is None and "not found in descriptor pool" in text:
         name = text.split()[1].rpartition(".")[2]
         line = next((item.line for item in model.descendants() if item.name == name), None)
-        text = unknown_operator(name)
+        is_known = name.removesuffix("Operator") in OPERATORS and name not in OPERATORS
+        text = f"write {schema.PACKAGE}.{name}." if is_known else unknown_operator(name)
     elif line is not None:
         text = text.rpartition("': ")[2] if "': " in text else text.partition(" : ")[2]
     return f"line {line}: {text[:300]}" if line else text[:300]
@@ -169,5 +174,6 @@ def unknown_operator(name: str) -> str:
     return f"LBANN has no {name!r}.{suggestion(name, [f'{n}Operator' for n in OPERATORS])}"
 
 
-def suggestion(name: str, choices: list[str]) -> str:
-    return "".join(f" Did you mean `{c}`?" for c in difflib.get_close_matches(name, choices, n=1))
+def suggestion(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(name, choices, 1, cutoff)
+    return f" Did you mean `{close[0]}`?" if close else ""

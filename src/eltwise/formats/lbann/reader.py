@@ -11,6 +11,7 @@ from eltwise.formats.lbann.messages import Parsed
 from eltwise.formats.model import Model, Step
 from eltwise.formats.reading import within
 
+RELATIVES = ("parents", "children")
 _OWN_RESULT_PER_CHILD = ("slice", "cross_grid_sum", "cross_grid_sum_slice", "external")
 
 
@@ -24,6 +25,9 @@ def model_from(parsed: Parsed, default_name: str) -> Model:
         with within(f"layer {name!r}"):
             step = step_for(layer, outlines[0], name, _names(layer.parents, {}) or None)
         if step.op is not None and len(set(step.inputs)) == len(step.inputs):
+            if layer.parents or layer.children:  # a layer has its op's names for them
+                for key in RELATIVES:
+                    step.metadata["lbann"][key] = list(_names(getattr(layer, key), {}))
             return Model.of_layer(step)
 
     layers: dict[str, Any] = {}
@@ -63,7 +67,9 @@ def model_from(parsed: Parsed, default_name: str) -> Model:
     outputs += [metric.layer_metric.layer for metric in message.metric]
     computed = {result for step in steps for result in step.outputs}
     wanted = tuple(name for name in dict.fromkeys(outputs) if name in computed)
-    return Model(message.name or default_name, tuple(inputs), wanted, steps)
+    fields = {name: item.input.data_field for name, item in layers.items() if item.input.data_field}
+    notes = {"lbann": {"data_fields": fields}}
+    return Model(message.name or default_name, tuple(inputs), wanted, steps, metadata=notes)
 
 
 def _names(entries: Iterable[str], layers: dict[str, Any]) -> tuple[str, ...]:

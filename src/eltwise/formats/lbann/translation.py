@@ -6,8 +6,11 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from eltwise.errors import FormatError
+from eltwise.formats.lbann.layers import SUMS
 from eltwise.formats.lbann.operators import OPERATORS
-from eltwise.formats.patterns import Pattern, builtin_name, evaluated, graph_of, specificity
+from eltwise.formats.matching import settings_of
+from eltwise.formats.model import Step
+from eltwise.formats.patterns import Pattern, evaluated, familiar_name, graph_of, specificity
 from eltwise.graph import primitives as prim
 from eltwise.graph.dtypes import BOOL, NUMBER, DType
 from eltwise.graph.node import Node, constant, node
@@ -127,6 +130,24 @@ def _rules(dtype: DType, op: Op) -> list[_Rule]:
     )
 
 
+_SUM_KINDS = {op: kind for kind, op in SUMS.items()}
+_WITH_CONSTANT = {item.op: name for name, item in OPERATORS.items() if item.fields == ("constant",)}
+
+
+def as_it_is(step: Step) -> Translation | None:
+    """LBANN's own layer, for the ops whose graphs can hide it: a Scale by 1 leaves no node."""
+    assert step.op is not None
+    settings = settings_of(step)
+    if step.op in _SUM_KINDS and not settings.pop("numbers", ()):
+        return Translation(_SUM_KINDS[step.op], (), settings)
+    if step.op in _WITH_CONSTANT and step.arguments == ("x",):
+        return Translation(_WITH_CONSTANT[step.op], (), settings)
+    arrays = ("cond", *(name for name in ("if_true", "if_false") if name not in settings))
+    if step.op is OPERATORS["Select"].op and step.arguments == arrays:
+        return Translation("Select", (), _select_fields(**settings))
+    return None
+
+
 def typed(item: Node, dtype: DType) -> Node:
     """A condition as 1 or 0, and a number as a tensor."""
     return convert(Symbol(item), dtype).node
@@ -184,7 +205,7 @@ def _condition(item: Node, dtype: DType) -> Translation | Node:
 
 
 def _complaint(item: Node, op: Op) -> str:
-    name = builtin_name(item) or f"a part of {op.__name__}"
+    name = familiar_name(item) or f"a part of {op.__name__}"
     if name == "clamp":
         return (
             "LBANN cannot express clamp with a slope of 1 at its bounds. Its Clamp has 0 there: "

@@ -9,7 +9,8 @@ from eltwise.formats import limits
 from eltwise.formats.flatten import built_inputs, flattened
 from eltwise.formats.lbann import schema
 from eltwise.formats.lbann.operators import OPERATORS, check_bounds
-from eltwise.formats.lbann.translation import Translation, translated, typed
+from eltwise.formats.lbann.reader import RELATIVES
+from eltwise.formats.lbann.translation import Translation, as_it_is, translated, typed
 from eltwise.formats.model import Model, Names, Step
 from eltwise.formats.patterns import step_graph
 from eltwise.formats.reading import within
@@ -33,7 +34,7 @@ def message_for(component: Component, message: str | None, dtype: Any) -> Any:
 
     is_lone = flat.is_layer and len(layers) == 1 and tuple(layers[0].parents) == flat.inputs
     if message == "model" or (message is None and not is_lone):
-        return _whole_model(flat, layers, names)
+        return _whole_model(flat, layers, names, layers[0].datatype if layers else data_type)
     if not is_lone or (message == "operator" and not layers[0].HasField("operator_layer")):
         raise FormatError(
             f"{component.name!r} is not one LBANN {message} on its inputs in order. "
@@ -41,6 +42,12 @@ def message_for(component: Component, message: str | None, dtype: Any) -> Any:
         )
     if message == "operator":
         return layers[0].operator_layer.ops[0]
+    facts = flat.metadata.get("lbann", {})
+    for key in RELATIVES:
+        if facts.get(key):
+            getattr(layers[0], key)[:] = facts[key]
+    if flat.name not in layers[0].parents:  # it gave way to an input's name, which has now gone
+        layers[0].name = flat.name
     return schema.new("Model", layer=layers)
 
 
@@ -64,20 +71,19 @@ def _data_type(component: Component, dtype: Any) -> str | None:
     )
 
 
-def _whole_model(flat: Model, layers: list[Any], names: Names) -> Any:
+def _whole_model(flat: Model, layers: list[Any], names: Names, datatype: Any) -> Any:
     result = schema.new("LbannPB")
     model = result.model
     model.name = flat.name
+    fields = flat.metadata.get("lbann", {}).get("data_fields", {})
     for name in flat.inputs:
-        model.layer.add(name=name, datatype=layers[0].datatype).input.data_field = name
+        model.layer.add(name=name, datatype=datatype).input.data_field = fields.get(name, name)
     model.layer.extend(layers)
     # Dummy layers keep the order of the outputs, and those that other layers read too.
     outputs: list[str] = []
     for name in flat.outputs:
         if name in (*flat.inputs, *outputs):
-            copy = model.layer.add(
-                name=names.new(name), parents=[name], datatype=layers[0].datatype
-            )
+            copy = model.layer.add(name=names.new(name), parents=[name], datatype=datatype)
             copy.identity.SetInParent()
             name = copy.name
         outputs.append(name)
@@ -106,6 +112,8 @@ def _layers_for(step: Step, data_type: str | None, names: Names) -> list[Any]:
     placement = {key: facts.get(key, "") for key in ("device_allocation", "data_layout")}
     placement["datatype"] = data_type or facts.get("datatype", "FLOAT")
     dtype = schema.REAL_TYPES[placement["datatype"]]
+    if plan := as_it_is(step):
+        return [_layer(step.outputs[0], list(step.inputs), plan, placement)]
 
     leaves = [array(View(slot), dtype) for slot in range(len(step.inputs))]
     results = step_graph(step, dict(zip(arguments, leaves, strict=True)))
@@ -152,12 +160,14 @@ def _is_loose(result: Node) -> bool:
 def _layer(name: str, parents: list[str], plan: Translation, placement: dict[str, str]) -> Any:
     layer = schema.new("Layer", name=name, parents=parents, **placement)
     dtype = schema.REAL_TYPES[placement["datatype"]]
-    fields = {key: _shortest(value, dtype) for key, value in plan.fields.items()}
+    fields = {
+        key: value if "constant_if" in key else _shortest(value, dtype)
+        for key, value in plan.fields.items()
+    }
     if plan.kind not in OPERATORS:
         options = getattr(layer, plan.kind)
         options.SetInParent()
-        for key, value in fields.items():
-            setattr(options, key, value)
+        options.MergeFrom(type(options)(**fields))
         return layer
     if plan.kind == "Clamp":
         check_bounds(fields["min"], fields["max"])
@@ -170,8 +180,8 @@ def _layer(name: str, parents: list[str], plan: Translation, placement: dict[str
     return layer
 
 
-def _shortest(value: float | bool, dtype: DType) -> float | bool:
+def _shortest(value: Any, dtype: DType) -> Any:
     """0.1 for 0.10000000149: LBANN rounds a number to the layer's type."""
-    if isinstance(value, bool):
-        return value
+    if isinstance(value, tuple):
+        return [_shortest(item, dtype) for item in value]
     return float(np.format_float_scientific(dtype.dtype.type(dtype.round(value))))

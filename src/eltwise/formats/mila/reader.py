@@ -49,10 +49,7 @@ def read(
     precision = None if dtype is None else components.precision_of(dtype)
     with zips.opened(path) as entries:
         archive = _Archive(entries, path, _Expected(type, template_device, precision))
-        if "network/meta.json" in entries.names:
-            model = archive.network()
-        else:
-            model = Model.of_layer(archive.component("", "component"))
+        model = archive.network() if "network/meta.json" in entries.names else archive.alone()
     devices = [step.metadata["mila"]["template_device"] for step in model.steps if step.op]
     return dataclasses.replace(model, device=DEVICES[devices[0]] if devices else "cpu")
 
@@ -62,6 +59,19 @@ class _Archive:
         self._entries = entries
         self._path = path
         self._expected = expected
+
+    def alone(self) -> Model:
+        """A component that was saved by itself, which may be a composite."""
+        root = self.component("", "component")
+        if root.kind != "composite":
+            return Model.of_layer(root)
+        names = sorted(name for name in self._entries.names if name.endswith("/meta.json"))
+        limits.STEPS.check(len(names))
+        return _side_by_side(root.name, self._children(names) or [root])
+
+    def _children(self, metas: list[str]) -> list[Step]:
+        found = (self.component(n.removesuffix("meta.json"), n.split("/")[-2]) for n in metas)
+        return [step for step in found if step.kind != "composite"]
 
     def network(self) -> Model:
         with within("network/meta.json"):
@@ -76,16 +86,13 @@ class _Archive:
         for name in sorted(self._entries.names):
             if name.endswith("/meta.json"):
                 top = "/".join(name.split("/")[:2])
-                folders.setdefault(top, []).append(name.removesuffix("meta.json"))
+                folders.setdefault(top, []).append(name)
         steps = []
         for entry in sorted(listed):
             with within(entry):
                 child = converted(self._values(entry), _Child)
             own = folders.pop(child.path, [])
-            steps += [self.component(folder, folder.split("/")[-2]) for folder in own]
-            if not own:
-                steps.append(Step(child.name, "unknown", (), ()))
-        steps = [step for step in steps if step.kind != "composite"]
+            steps += self._children(own) if own else [Step(child.name, "unknown", (), ())]
         if components.WIRING in self._entries.names:
             with within(components.WIRING):
                 wiring = parsed(self._entries.text(components.WIRING), Wiring)
