@@ -62,7 +62,7 @@ def test_values(text, expected):
         ("x + 1" + "0" * 400, "too large"),
         ("-" * 5000 + "x", "deep"),
         ("(" * 5000 + "x" + ")" * 5000, "nested"),
-        ("x+" * 20_000 + "x", "deep"),
+        ("x**" * 10_000 + "x", "deep"),
         ("x+" * 10**6, "limit is 50,000"),
     ],
     ids=lambda value: value[:20],

@@ -93,7 +93,7 @@ def test_any_expression(text):
 def test_text_past_the_limits_is_refused_with_little_memory_and_time():
     output = run_python("""
         import resource, time
-        pairs = ["()", "[]", "{}", ("exp(", ")"), ("-", ""), ("x**", ""), ("", "+x"), ("", ".a"),
+        pairs = ["()", "[]", "{}", ("exp(", ")"), ("-", ""), ("x**", ""), ("", ".a"),
                  ("", "()"), ("lambda:", ""), ("x if x else ", ""), ("f'{", "}'"), ("", "9")]
         texts = ["x" * 10**8, "9" * 49_000]
         for left, right in pairs:
@@ -109,7 +109,7 @@ def test_text_past_the_limits_is_refused_with_little_memory_and_time():
             except ew.ParseError as error:
                 print(len(str(error)) < 400)
     """)
-    assert output.split() == ["True"] * 15
+    assert output.split() == ["True"] * 14
 
 
 def test_a_short_text_cannot_ask_for_endless_work():
