@@ -167,6 +167,15 @@ def test_a_region_is_written_with_the_types_and_ranks_of_its_file(rng, tmp_path)
     assert_array_equal(run(path, *inputs)[0], np.where(*inputs), strict=True)
 
 
+@pytest.mark.parametrize("op", [ew.multiply, ew.prelu])
+def test_a_tied_parameter_stays_one_array(op, rng, tmp_path):
+    network, weight = ew.Network("tied", device="cpu"), {op.formula.named[1]: normal(rng, 3)}
+    network.add(ew.Layer("first", op, parameters=weight), "x")
+    network.add(ew.Layer("second", op, parameters=weight), "first")
+    assert_runs_alike(network, [normal(rng, 2, 3, 3)], tmp_path / "tied.onnx")
+    assert len(network.parameters) == len(ew.load(tmp_path / "tied.onnx").parameters) == 1
+
+
 def test_what_was_written_is_read_and_written_again(block, rng, tmp_path):
     inputs = [normal(rng, 2, 3, 8), normal(rng, 3, 8)]
     expected = block(*inputs)

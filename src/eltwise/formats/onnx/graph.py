@@ -45,6 +45,7 @@ class GraphWriter:
 
     def without_views(self, roots: Sequence[Node], compute: DType) -> tuple[Node, ...]:
         """Write each piece and each lined-up weight, which then count as leaves."""
+        lined_up: dict[tuple[Node, int], Node] = {}
 
         def cut(old: Node, args: tuple[Node, ...]) -> Node:
             if old.op not in ("part", "per_channel"):
@@ -62,7 +63,11 @@ class GraphWriter:
                     return whole
                 if (name := self._tensors.get(whole)) in self.parameters:
                     value = self.parameters[name].reshape(-1, *(1,) * added)
-                    return self.parameter(f"{name}_per_channel", value, whole.dtype)
+                    if (whole, added) not in lined_up:  # a tied weight stays one
+                        lined_up[whole, added] = self.parameter(
+                            f"{name}_per_channel", value, whole.dtype
+                        )
+                    return lined_up[whole, added]
             elif rank is not None and not -rank <= old.attr.axis < rank:
                 raise FormatError(f"a value of rank {rank} has no axis {old.attr.axis} to split.")
             held = BOOL if old.dtype is BOOL else compute

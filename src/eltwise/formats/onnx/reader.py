@@ -14,7 +14,7 @@ from eltwise.formats import limits
 from eltwise.formats.model import Model, Step
 from eltwise.formats.onnx import operators
 from eltwise.formats.onnx.nodes import VIEWS, Reading, is_standard, reading_of
-from eltwise.formats.onnx.steps import holder, step_for, with_tied_parameters
+from eltwise.formats.onnx.steps import holder, step_for
 from eltwise.formats.onnx.tensors import Tensors, constant_of
 from eltwise.formats.reading import read_bytes, within
 from eltwise.graph.dtypes import STORED
@@ -43,8 +43,7 @@ def read(path: Path) -> Model:
     steps = list(_steps(_without_idle(nodes, tensors), tensors, inputs))
     steps += [holder(name, tensors.value(name)) for name in outputs if name in tensors.constants]
     name = graph.name if graph.name.strip() else path.stem
-    found = Model(name, tuple(inputs), outputs, steps, metadata=tensors.notes(inputs))
-    return with_tied_parameters(found)
+    return Model(name, tuple(inputs), outputs, steps, metadata=tensors.notes(inputs))
 
 
 def _parsed(data: bytes) -> tuple[Any, int]:

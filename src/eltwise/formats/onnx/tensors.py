@@ -62,7 +62,7 @@ class Tensors:
         return {"onnx": {"dtypes": [str(self.dtypes.get(name)) for name in names], "ranks": ranks}}
 
     def value(self, name: str) -> Any:
-        """The same array for every reader."""
+        """The same array for every reader, which makes it one tied parameter."""
         if name not in self._values:
             self._values[name] = self._read(name)
         return self._values[name]

@@ -113,12 +113,14 @@ def _traced(
         return convert(Symbol(leaf), dtype).node
 
     values = {name: promoted(writer.leaf(name, *item)) for name, item in inputs.items()}
+    parameters: dict[int, Node] = {}
     for step in flat.steps:
         given = dict(zip(step.arguments or (), map(values.__getitem__, step.inputs), strict=True))
         for name, value in step.parameters.items():
-            dtype = stored_type(value.dtype)
-            assert dtype is not None
-            given[name] = promoted(writer.parameter(f"{step.name}.{name}", value, dtype))
+            if id(value) not in parameters:  # a tied one is one initializer
+                dtype = NUMPY.layout(value, name).dtype
+                parameters[id(value)] = writer.parameter(f"{step.name}.{name}", value, dtype)
+            given[name] = promoted(parameters[id(value)])
         with within(f"layer {step.name!r}"):
             results = step_graph(step, given)
             check_expressible(results, set(given.values()))
