@@ -8,7 +8,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import eltwise as ew
-from eltwise.hosts.pytorch import flat, transformable
+from eltwise.hosts.flat import FlatGraph
+from eltwise.hosts.pytorch import transformable
 from eltwise.hosts.pytorch.replay import replay
 from eltwise.op import CATALOGUE
 from tests.pytorch.helpers import FORMULAS, as_tuple, leaf, saved_by, snake, with_gradients
@@ -51,7 +52,7 @@ def test_the_catalogue_passes_pytorchs_checks(name, monkeypatch):
     ((graph, operands),) = calls
     tensors = [x.detach().requires_grad_() for x in operands if torch.is_tensor(x)]
     numbers = [x for x in operands if not torch.is_tensor(x)]
-    assert flat.parse(graph.text) is graph
+    assert FlatGraph.parse(graph.text) is graph
     torch.library.opcheck(torch.ops.eltwise.fused, (graph.text, tensors, numbers))
 
 

@@ -24,7 +24,7 @@ class HostTerms:
     def __init__(self, call: Call) -> None:
         loops = call.loops()
         self._call = call
-        self._terms = _largest_terms([item.value for loop in loops for item in loop.assignments])
+        self._terms = largest_terms([item.value for loop in loops for item in loop.assignments])
         self.sources = [leaf.attr for leaf in leaves(self._terms, "number")]
         self.slots = [call.add(Operand(), "term") for _ in self._terms]
         numbers = (Symbol(call.leaf(call.operands[slot])) for slot in self.slots)
@@ -52,7 +52,8 @@ class HostTerms:
         return entry.execute(compile_call(own, len(numbers)))
 
 
-def _largest_terms(roots: Sequence[Node]) -> list[Node]:
+def largest_terms(roots: Sequence[Node]) -> list[Node]:
+    """Those that read no array, and are used by something that does or are roots themselves."""
     order = topological(roots)
     on_device: set[Node] = set()
     for item in order:

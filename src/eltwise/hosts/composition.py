@@ -58,33 +58,40 @@ class Composition:
         raise NotImplementedError
 
     def as_gradient_of(self, total: Any, argument: Any, dtype: DType) -> Any:
-        raise NotImplementedError
+        return total
+
+    def as_array(self, given: Any) -> Any:
+        return given
+
+    def as_number(self, given: Any) -> Any:
+        return float(given)
 
     def __init__(self, formula: Formula, direction: Direction, request: Request) -> None:
         self.is_backward = direction is not FORWARD
-        self._gradients = Gradients(formula, request) if self.is_backward else None
-        if self._gradients is None:
+        self.gradients = Gradients(formula, request) if self.is_backward else None
+        if self.gradients is None:
             self.call = call = FORWARD.plan(formula, request)
             layouts = [call.layouts[slot] for slot in leaves_of(call.result)]
             targets = [Target(layout.shape, layout.dtype) for layout in layouts]
-            self._steps = self._grouped(call.outputs, call.shapes, targets)
+            self._steps = self.steps(call.outputs, call.shapes, targets)
             return
-        self.call = call = self._gradients.call
-        self._terms = self._gradients.terms()
+        self.call = call = self.gradients.call
+        self._terms = self.gradients.terms()
         terms, targets = [], []
         for slot, group in self._terms.items():
             layout = self._layout(slot)
             dtype = layout.dtype if len(group) == 1 else call.compute  # so that sums round once
             terms += group
             targets += [Target(layout.piece(term.path).shape, dtype) for term in group]
-        self._steps = self._grouped([t.value for t in terms], [t.shape for t in terms], targets)
+        self._steps = self.steps([t.value for t in terms], [t.shape for t in terms], targets)
 
     def _layout(self, slot: int) -> Layout:
         return self.call.layouts.get(slot) or Layout((), (), FLOAT64)
 
-    def _grouped(
+    def steps(
         self, values: Sequence[Node], shapes: Sequence[Shape], targets: Sequence[Target]
     ) -> list[Step]:
+        """One for the values of each shape."""
         steps = []
         for shape in dict.fromkeys(shapes):
             numbers = [n for n, own in enumerate(shapes) if own == shape]
@@ -103,26 +110,27 @@ class Composition:
             inputs = [self._read(leaf, operands) for leaf in step.leaves]
             found.update(zip(step.numbers, self.evaluate(step, inputs, operands), strict=True))
         values = (found[n] for n in range(len(found)))
-        if self._gradients is None:
+        if self.gradients is None:
             return tuple(values) if self.call.returns_tuple else next(values)
 
         totals = {}
         for slot, group in self._terms.items():
-            layout, argument = self._layout(slot), self._given(slot, operands)
+            layout, argument = self._layout(slot), self.given(slot, operands)
             total = self._total(layout, [(term.path, next(values)) for term in group])
             if total is None:
                 total = self.zeros(Target(layout.shape, layout.dtype), argument)
             totals[slot] = self.as_gradient_of(total, argument, layout.dtype)
-        return map_leaves(lambda item: item and totals[item.slot], tuple(self._gradients.wanted))
+        return map_leaves(lambda item: item and totals[item.slot], tuple(self.gradients.wanted))
 
-    def _given(self, slot: int, operands: Sequence[Any]) -> Any:
+    def given(self, slot: int, operands: Sequence[Any]) -> Any:
         operand = self.call.operands[slot]
         return operand.value if operand.position is None else operands[operand.position]
 
     def _read(self, leaf: Node, operands: Sequence[Any]) -> Any:
         if leaf.op != "array":
-            return leaf.attr if leaf.op == "constant" else float(self._given(leaf.attr, operands))
-        array = self._given(leaf.attr.slot, operands)
+            is_constant = leaf.op == "constant"
+            return leaf.attr if is_constant else self.as_number(self.given(leaf.attr, operands))
+        array = self.as_array(self.given(leaf.attr.slot, operands))
         for step in leaf.attr.path:
             if isinstance(step, Part):
                 array = self.piece(array, step)

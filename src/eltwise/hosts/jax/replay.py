@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from eltwise.arrays.ndarray import NUMPY, numpy_type
-from eltwise.calls.host_terms import _largest_terms
+from eltwise.calls.host_terms import largest_terms
 from eltwise.graph import primitives as prim
 from eltwise.graph.derive import values_only
 from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
@@ -61,7 +61,7 @@ class Replay:
         with COMPILE_LOCK:
             values = values_only(graph.outputs)
             # JAX may have no float64, so a kernel computes these, and they follow the inputs.
-            if terms := tuple(_largest_terms(values)):
+            if terms := tuple(largest_terms(values)):
                 flat, leaves = FlatGraph.of(terms, (FLOAT64,) * len(terms))
                 self._terms = flat.dispatcher(KernelRoute(NUMPY)), list(map(slot_of, leaves))
                 values = substitute(values, _as_numbers(terms, first=len(graph.leaves)))

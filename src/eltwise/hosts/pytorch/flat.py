@@ -1,29 +1,18 @@
 """Flat graphs on tensors. Their derivatives are such graphs too."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 
-from eltwise.arrays.tensor import TORCH
-from eltwise.calls.dispatch import Dispatcher
 from eltwise.graph.derive import gradients
 from eltwise.graph.dtypes import DType, compute_type
 from eltwise.graph.node import Node, View, array, constant
 from eltwise.graph.primitives import shaped_like
 from eltwise.graph.symbol import Symbol, convert
-from eltwise.hosts.flat import FlatGraph, KernelRoute, slot_of
+from eltwise.hosts.flat import FlatGraph, slot_of
 from eltwise.locking import COMPILE_LOCK
 
 
-class Flat(FlatGraph):
-    @cached_property
-    def kernels(self) -> Dispatcher:
-        return self.dispatcher(KernelRoute(TORCH))
-
-
-flatten, parse = Flat.of, Flat.parse
-
-
-def _extra_leaves(graph: Flat, types: Sequence[DType | None]) -> list[Node | None]:
+def _extra_leaves(graph: FlatGraph, types: Sequence[DType | None]) -> list[Node | None]:
     """Leaves for tensors that follow the graph's own inputs."""
     first = len(graph.leaves)
     return [array(View(slot), dtype) if dtype else None for slot, dtype in enumerate(types, first)]
@@ -31,8 +20,8 @@ def _extra_leaves(graph: Flat, types: Sequence[DType | None]) -> list[Node | Non
 
 @lru_cache(maxsize=1024)
 def pullback(
-    graph: Flat, grad_types: tuple[DType | None, ...], wanted: tuple[tuple[int, bool], ...]
-) -> tuple[Flat | None, list[int], list[int]]:
+    graph: FlatGraph, grad_types: tuple[DType | None, ...], wanted: tuple[tuple[int, bool], ...]
+) -> tuple[FlatGraph | None, list[int], list[int]]:
     """The unsummed gradients for the grads of outputs of one shape; a type of None means no grad.
 
     `wanted` pairs an input with whether its gradient will be summed, and so must stay wide. Returns
@@ -53,12 +42,14 @@ def pullback(
             compute_type(t) if is_summed else t
             for t, (_, is_summed) in zip(own, reached, strict=True)
         )
-        result, leaves = flatten(values, types)
+        result, leaves = FlatGraph.of(values, types)
     return result, list(map(slot_of, leaves)), [index for index, _ in reached]
 
 
 @lru_cache(maxsize=1024)
-def pushforward(graph: Flat, tangent_types: tuple[DType | None, ...]) -> tuple[Flat, list[int]]:
+def pushforward(
+    graph: FlatGraph, tangent_types: tuple[DType | None, ...]
+) -> tuple[FlatGraph, list[int]]:
     """The tangents of the float outputs, and their inputs as indices into (inputs + tangents).
 
     Element by element the Jacobian is its own transpose, so reverse mode serves, masks included.
@@ -74,5 +65,5 @@ def pushforward(graph: Flat, tangent_types: tuple[DType | None, ...]) -> tuple[F
                 convert(Symbol(constant(0)), output.dtype)
             ]
             values.append(shaped_like(reduce(Symbol.__add__, terms), Symbol(output)).node)
-        result, leaves = flatten(tuple(values), tuple(output.dtype for output in outputs))
+        result, leaves = FlatGraph.of(tuple(values), tuple(output.dtype for output in outputs))
     return result, list(map(slot_of, leaves))

@@ -8,7 +8,7 @@ import torch
 
 from eltwise.arrays.tensor import TORCH, TORCH_TYPES
 from eltwise.graph.node import Node, topological
-from eltwise.hosts.pytorch.flat import Flat
+from eltwise.hosts.flat import FlatGraph
 from eltwise.hosts.replay import LOGICAL, in_common_operations
 
 _RENAMED = LOGICAL | {"rint": "round"}
@@ -34,11 +34,11 @@ _OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 @lru_cache(maxsize=256)
-def _typed(graph: Flat) -> tuple[Node, ...]:
+def _typed(graph: FlatGraph) -> tuple[Node, ...]:
     return in_common_operations(graph.outputs, own=_OPERATIONS)
 
 
-def replay(graph: Flat, inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+def replay(graph: FlatGraph, inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     tensors = list(filter(TORCH.is_array, inputs))
     device = tensors[0].device if tensors else "cpu"
     values: dict[Node, torch.Tensor] = {}

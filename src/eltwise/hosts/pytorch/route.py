@@ -26,14 +26,16 @@ from eltwise.calls.device_route import beside_other_arrays
 from eltwise.calls.dispatch import FORWARD, Args, Dispatcher, Kwargs, is_same_call
 from eltwise.calls.formula import leaves_of
 from eltwise.errors import ArgumentError, ArgumentTypeError
-from eltwise.hosts.pytorch import composed
+from eltwise.hosts.pytorch.composed import Composed
 from eltwise.hosts.pytorch.recorded import Recorded
 from eltwise.hosts.pytorch.transformable import is_replayed
 
 
 class TorchRoute:
     def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
-        request, operands = dispatcher.request(TORCH, *dispatcher.each_leaf(_plain, args, kwargs))
+        request, operands = dispatcher.request(
+            TORCH, *dispatcher.each_leaf(plain_argument, args, kwargs)
+        )
         tensors = list(filter(TORCH.is_array, operands))
         for tensor in tensors:
             if is_replayed(tensor):
@@ -45,7 +47,7 @@ class TorchRoute:
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
         with dispatcher.formula.naming_errors():
             try:
-                plain = dispatcher.each_leaf(_plain, args, kwargs)
+                plain = dispatcher.each_leaf(plain_argument, args, kwargs)
             except ArgumentTypeError:  # another library's array, perhaps also on another device
                 check_one_device(dispatcher.named_leaves(args, kwargs))
                 raise
@@ -67,8 +69,7 @@ class TorchRoute:
                     "autograd cannot record a result that is written to `out`. Leave `out` out, or "
                     "call under torch.no_grad()."
                 )
-            compose = composed.forward if dispatcher.direction is FORWARD else composed.backward
-            return compose(dispatcher.formula, request, operands)
+            return Composed(dispatcher, request, operands).result()
 
     def _record(self, dispatcher: Dispatcher, request: Request, operands: list[Any]) -> Any:
         return Recorded(dispatcher.formula, request, operands, self).entry
@@ -79,7 +80,7 @@ def _predates_reader(key: bytes, arguments: tuple[Args, Kwargs]) -> bool:
     return not used_reader(key) and any(is_read)
 
 
-def _plain(name: str, value: Any) -> Any:
+def plain_argument(name: str, value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         real = materialized(value)
         if name == "out" and real is not value:

@@ -27,9 +27,8 @@ from eltwise.arrays.tensor import (
 )
 from eltwise.calls.dispatch import Dispatcher
 from eltwise.graph.dtypes import DType
-from eltwise.hosts.flat import KernelRoute
+from eltwise.hosts.flat import FlatGraph, KernelRoute
 from eltwise.hosts.pytorch import flat
-from eltwise.hosts.pytorch.flat import Flat
 from eltwise.hosts.pytorch.replay import replay
 from eltwise.plan.layout import broadcast, dense
 
@@ -42,7 +41,7 @@ def is_replayed(tensor: torch.Tensor) -> bool:
     return not is_ordinary or not (tensor.is_meta or has_kernels(tensor.device))
 
 
-def evaluate(graph: Flat, *inputs: Any) -> Tensors:
+def evaluate(graph: FlatGraph, *inputs: Any) -> Tensors:
     # An exported program must run without eltwise, and `func.functionalize` refuses functions.
     if torch.compiler.is_exporting() or torch.jit.is_tracing() or _is_functionalizing():  # type: ignore[attr-defined,no-untyped-call]
         return replay(graph, inputs)
@@ -56,7 +55,7 @@ def _is_functionalizing() -> bool:
     return any(layer.key() == functorch.TransformType.Functionalize for layer in layers)
 
 
-def _run_kernels(graph: Flat, inputs: Sequence[Any]) -> Tensors:
+def _run_kernels(graph: FlatGraph, inputs: Sequence[Any]) -> Tensors:
     real = tuple(materialized(item) if TORCH.is_array(item) else item for item in inputs)
     place: Any = common_place(list(filter(TORCH.is_array, real)))
     outputs: Tensors = _kernels(graph, place).call(real, {})
@@ -64,7 +63,7 @@ def _run_kernels(graph: Flat, inputs: Sequence[Any]) -> Tensors:
 
 
 @lru_cache(maxsize=1024)
-def _kernels(graph: Flat, place: Any) -> Dispatcher:
+def _kernels(graph: FlatGraph, place: Any) -> Dispatcher:
     return graph.dispatcher(KernelRoute(place))
 
 
@@ -72,7 +71,7 @@ def _types(tensors: Sequence[Any]) -> tuple[DType | None, ...]:
     return tuple(OWN_TYPES[item.dtype] if TORCH.is_array(item) else None for item in tensors)
 
 
-def _remember(ctx: Any, graph: Flat, inputs: Sequence[Any]) -> None:
+def _remember(ctx: Any, graph: FlatGraph, inputs: Sequence[Any]) -> None:
     ctx.graph = graph
     ctx.numbers = [None if TORCH.is_array(item) else item for item in inputs]
     ctx.save_for_backward(*(item if TORCH.is_array(item) else None for item in inputs))
@@ -122,7 +121,7 @@ def _input_gradients(ctx: Any, grads: Sequence[Any], needed: Sequence[bool]) -> 
 
 class TransformableFunction(torch.autograd.Function):
     @staticmethod
-    def forward(graph: Flat, *inputs: Any) -> Tensors:
+    def forward(graph: FlatGraph, *inputs: Any) -> Tensors:
         tensors = list(filter(TORCH.is_array, inputs))
         if all(map(is_in_memory, tensors)) and not is_intercepted():
             return _run_kernels(graph, inputs)
@@ -157,7 +156,7 @@ class TransformableFunction(torch.autograd.Function):
         return tuple(next(values) if output.dtype.is_float else None for output in graph.outputs)
 
     @staticmethod
-    def vmap(info: Any, in_dims: Sequence[int | None], graph: Flat, *inputs: Any) -> Any:
+    def vmap(info: Any, in_dims: Sequence[int | None], graph: FlatGraph, *inputs: Any) -> Any:
         """The batch axis goes first, and ones after it bring each tensor up to the highest rank."""
         axes = in_dims[1:]
         ranks = [
@@ -185,7 +184,7 @@ torch.library.define(
 )
 
 
-def _interleaved(graph: Flat, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+def _interleaved(graph: FlatGraph, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
     remaining = {"array": iter(tensors), "number": iter(numbers)}
     return [next(remaining[leaf.op]) for leaf in graph.leaves]
 
@@ -193,14 +192,14 @@ def _interleaved(graph: Flat, tensors: Sequence[Any], numbers: Sequence[Any]) ->
 def _fused(
     text: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]
 ) -> list[torch.Tensor]:
-    graph = flat.parse(text)
+    graph = FlatGraph.parse(text)
     return list(_run_kernels(graph, _interleaved(graph, tensors, numbers)))
 
 
 def _fused_fake(
     text: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]
 ) -> list[torch.Tensor]:
-    graph = flat.parse(text)
+    graph = FlatGraph.parse(text)
     inputs = _interleaved(graph, tensors, numbers)
     outputs = []
     for output, sources in zip(graph.outputs, graph.sources, strict=True):
@@ -217,7 +216,7 @@ def _fused_fake(
 
 def _fused_setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     text, tensors, numbers = inputs
-    _remember(ctx, flat.parse(text), _interleaved(flat.parse(text), tensors, numbers))
+    _remember(ctx, FlatGraph.parse(text), _interleaved(FlatGraph.parse(text), tensors, numbers))
 
 
 def _fused_backward(ctx: Any, grads: Sequence[Any]) -> tuple[Any, ...]:

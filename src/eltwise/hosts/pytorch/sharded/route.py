@@ -13,7 +13,7 @@ from eltwise.calls.call import Request
 from eltwise.calls.dispatch import BACKWARD, FORWARD, Args, Dispatcher, Kwargs, is_same_call
 from eltwise.calls.formula import leaves_of
 from eltwise.calls.gradients import OPTIONS
-from eltwise.hosts.pytorch.route import TorchRoute, _plain
+from eltwise.hosts.pytorch.route import TorchRoute, plain_argument
 from eltwise.hosts.pytorch.sharded.local import LocalCall
 from eltwise.hosts.pytorch.sharded.recorded import ShardedRecorded
 from eltwise.hosts.pytorch.sharded.seam import local_of
@@ -39,7 +39,7 @@ def distribution_of(tensor: DTensor) -> object:
 
 class ShardedRoute(TorchRoute):
     def describe(self, dispatcher: Dispatcher, args: Args, kwargs: Kwargs) -> Request:
-        plain = dispatcher.each_leaf(_plain, args, kwargs)
+        plain = dispatcher.each_leaf(plain_argument, args, kwargs)
         if not _has_pieces(_dtensors(plain)):
             return super().describe(dispatcher, args, kwargs)
         note = "each rank runs the kernels on its own pieces"
@@ -47,7 +47,7 @@ class ShardedRoute(TorchRoute):
 
     def call(self, dispatcher: Dispatcher, key: bytes | None, args: Args, kwargs: Kwargs) -> Any:
         with dispatcher.formula.naming_errors():
-            plain = dispatcher.each_leaf(_plain, args, kwargs)
+            plain = dispatcher.each_leaf(plain_argument, args, kwargs)
         if not is_same_call(plain, (args, kwargs)):
             return dispatcher.native(*plain)
 
