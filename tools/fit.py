@@ -11,19 +11,13 @@ from tools.remez import Fit, minimax
 
 TARGET = Path(__file__).parent.parent / "src/eltwise/backends/approx/coefficients.py"
 PRECISIONS = {32: 24, 64: 53}
-# Under 16 is a shorter fit, computed in float32, for a result that is then rounded to 16 bits.
-RESULT_PRECISIONS = {16: 11, **PRECISIONS}
 
-# Each fit gets those bits. Its docstring is the identity that the kernel relies on. Leading
+# Each fit gets the type's bits. Its docstring is the identity that the kernel relies on. Leading
 # terms that are exact stay outside the fit, and weights make the error relative to the result.
 
 
 def _pick(bits: int, single: float, double: float) -> float:
     return double if bits == 64 else single
-
-
-def _degree(bits: int, rough: int, single: int, double: int) -> int:
-    return {16: rough, 32: single, 64: double}[bits]
 
 
 def expm1(bits: int) -> Fit:
@@ -33,17 +27,17 @@ def expm1(bits: int) -> Fit:
         return (mp.expm1(r) - r) / r**2
 
     edge = mp.ln2 / 2 * mpf("1.001")
-    return minimax(ratio, lambda r: 1 / ratio(r), -edge, edge, _degree(bits, 2, 4, 9))
+    return minimax(ratio, lambda r: 1 / ratio(r), -edge, edge, _pick(bits, 4, 9))
 
 
 def exp2(bits: int) -> Fit:
     """2**f = 1 + f P(f) for |f| <= 1/2"""
-    return _exp2(_degree(bits, 3, 5, 10))
+    return _exp2(_pick(bits, 5, 10))
 
 
 def exp2_for_activations(bits: int) -> Fit:
     """The same, to the looser bound of activations"""
-    return _exp2(_degree(bits, 2, 4, 10))
+    return _exp2(_pick(bits, 4, 10))
 
 
 def _exp2(degree: int) -> Fit:
@@ -57,12 +51,12 @@ def _log_ratio(z: mpf) -> mpf:
 
 def log(bits: int) -> Fit:
     """log((1 + s) / (1 - s)) = 2s + s z P(z) for z = s², the quotient from 3/4 to 3/2"""
-    return _log(mpf(1) / 25, _degree(bits, 0, 2, 6))
+    return _log(mpf(1) / 25, _pick(bits, 2, 6))
 
 
 def log_up_to_two(bits: int) -> Fit:
     """The same for a quotient from 1 to 2"""
-    return _log(mpf(1) / 9, _pick(bits, 3, 8))
+    return _log(mpf(1) / 9, _pick(bits, 3, 9))
 
 
 def _log(edge: mpf, degree: int) -> Fit:
@@ -96,7 +90,7 @@ def _reduced_angle(bits: int) -> mpf:
 
 def sin(bits: int) -> Fit:
     """sin(r) = r + r z P(z) for z = r²"""
-    return _odd(mp.sin, _reduced_angle(bits), _degree(bits, 1, 2, 5))
+    return _odd(mp.sin, _reduced_angle(bits), _pick(bits, 2, 5))
 
 
 def cos(bits: int) -> Fit:
@@ -106,28 +100,28 @@ def cos(bits: int) -> Fit:
         lambda z: z / mp.cos(mp.sqrt(z)),
         0,
         _reduced_angle(bits) ** 2,
-        _degree(bits, 1, 3, 6),
+        _pick(bits, 3, 6),
     )
 
 
 def tan(bits: int) -> Fit:
     """tan(r) = r + r z P(z) for z = r²"""
-    return _odd(mp.tan, _reduced_angle(bits), _degree(bits, 2, 6, 14))
+    return _odd(mp.tan, _reduced_angle(bits), _pick(bits, 6, 14))
 
 
 def asin(bits: int) -> Fit:
     """asin(x) = x + x z P(z) for z = x² <= 1/4"""
-    return _odd(mp.asin, mpf(0.5), _degree(bits, 1, 4, 11))
+    return _odd(mp.asin, mpf(0.5), _pick(bits, 4, 11))
 
 
 def atan(bits: int) -> Fit:
     """atan(x) = x + x z P(z) for z = x² <= 1"""
-    return _odd(mp.atan, mpf(1), _degree(bits, 3, 7, 19))
+    return _odd(mp.atan, mpf(1), _pick(bits, 7, 19))
 
 
 def sinh(bits: int) -> Fit:
     """sinh(x) = x + x z P(z) for z = x² <= 1"""
-    return _odd(mp.sinh, mpf(1), _degree(bits, 1, 2, 6))
+    return _odd(mp.sinh, mpf(1), _pick(bits, 2, 6))
 
 
 def tanhshrink(bits: int) -> Fit:
@@ -136,9 +130,7 @@ def tanhshrink(bits: int) -> Fit:
     def ratio(z: mpf) -> mpf:
         return (1 - mp.tanh(mp.sqrt(z)) / mp.sqrt(z)) / z
 
-    return minimax(
-        ratio, lambda z: 1 / ratio(z), 0, 1, _degree(bits, 1, 1, 3), _degree(bits, 1, 2, 3)
-    )
+    return minimax(ratio, lambda z: 1 / ratio(z), 0, 1, _pick(bits, 1, 3), _pick(bits, 2, 3))
 
 
 def erf_near_zero(bits: int) -> Fit:
@@ -147,7 +139,7 @@ def erf_near_zero(bits: int) -> Fit:
     def ratio(z: mpf) -> mpf:
         return mp.erf(mp.sqrt(z)) / mp.sqrt(z)
 
-    return minimax(lambda z: ratio(z) - 1, lambda z: 1 / ratio(z), 0, 1, _degree(bits, 3, 6, 11))
+    return minimax(lambda z: ratio(z) - 1, lambda z: 1 / ratio(z), 0, 1, _pick(bits, 6, 11))
 
 
 def erf_near_one(bits: int) -> Fit:
@@ -157,7 +149,7 @@ def erf_near_one(bits: int) -> Fit:
         lambda t: mp.ln2 * mp.erfc(t + 1) / mp.erf(t + 1),
         0,
         _pick(bits, 3, 5),
-        _degree(bits, 2, 5, 16),
+        _pick(bits, 5, 16),
         warp=lambda u: u * (1 + u**2) / 2,
     )
 
@@ -170,7 +162,7 @@ def erfc(bits: int) -> Fit:
         x = k * (1 + q) / (1 - q)
         return mp.erfc(x) * (1 + 2 * x) * mp.exp(x**2) - 1
 
-    return minimax(excess, lambda q: 1, -1, (end - k) / (end + k), _degree(bits, 5, 10, 22))
+    return minimax(excess, lambda q: 1, -1, (end - k) / (end + k), _pick(bits, 10, 22))
 
 
 def _erfinv_ratio(w: mpf) -> mpf:
@@ -185,7 +177,7 @@ def erfinv_middle(bits: int) -> Fit:
         lambda t: 1 / _erfinv_ratio(t + 2),
         -2,
         mpf(4.25),
-        _degree(bits, 5, 10, 23),
+        _pick(bits, 10, 23),
     )
 
 
@@ -200,7 +192,7 @@ def erfinv_tail(bits: int) -> Fit:
         lambda t: 1 / ratio(t),
         -1,
         mpf(_pick(bits, 0.5, 2.51)),
-        _degree(bits, 3, 7, 27),
+        _pick(bits, 7, 27),
     )
 
 
@@ -229,16 +221,15 @@ def gelu(bits: int) -> Fit:
 
     def weight(x: mpf) -> mpf:
         sensitivity = abs(1 - x * mp.npdf(x) / mp.ncdf(-x))
-        return x * mp.ln2 / (1 if bits == 16 else 1 + 2 * sensitivity)
+        return x * mp.ln2 / (1 + 2 * sensitivity)
 
-    degree = 3 if bits == 16 else 4
     return minimax(
         lambda x: mp.log(2 * mp.ncdf(-x), 2) / x,
         weight,
         0,
         13,
-        degree,
-        degree - 1,
+        4,
+        3,
         warp=lambda u: u / (6 - 5 * u),
     )
 
@@ -279,18 +270,18 @@ def _wrapped(items: list[str], per_line: int, indent: int) -> str:
 
 
 def _lines() -> Iterator[str]:
-    yield '"""Written by `python -m tools.fit`. By bits of the result; lowest power first."""'
+    yield '"""Written by `python -m tools.fit`. By bits of the type; lowest power first."""'
     yield "\n# fmt: off"
     for function in FITS:
-        fits = {bits: function(bits) for bits in RESULT_PRECISIONS}
+        fits = {bits: function(bits) for bits in PRECISIONS}
         fits = {bits: fit for bits, fit in fits.items() if bits == 32 or fit != fits[32]}
         errors = ", ".join(
-            f"{float(fit.error * 2 ** RESULT_PRECISIONS[bits]):.2f}" for bits, fit in fits.items()
+            f"{float(fit.error * 2 ** PRECISIONS[bits]):.2f}" for bits, fit in fits.items()
         )
         comment = f"{function.__doc__}\n# Error of the fit, in rounding errors: {errors}"
         for suffix, side in (("", 0), ("_DENOMINATOR", 1))[: 1 + (len(fits[32].denominator) > 1)]:
             rounded = {
-                bits: [_rounded(c, PRECISIONS[max(bits, 32)]) for c in fit[side]]
+                bits: [_rounded(c, PRECISIONS[bits]) for c in fit[side]]
                 for bits, fit in fits.items()
             }
             yield from _table(
@@ -300,6 +291,7 @@ def _lines() -> Iterator[str]:
     constants = {
         "LN2": (mp.ln2, 2, True),
         "LOG10_OF_2": (mp.log10(2), 2, True),
+        "LOG2_OF_E": (1 / mp.ln2, 2, False),
         "LOG10_OF_E": (1 / mp.ln10, 2, False),
         "TWO_THIRDS": (mpf(2) / 3, 2, False),
         "HALF_PI": (mp.pi / 2, 3, False),

@@ -1,4 +1,4 @@
-"""A function whose value is only rounded to 16 bits takes shortcuts. No other function may."""
+"""A 16-bit result is the float32 one, rounded once."""
 
 import numpy as np
 import pytest
@@ -31,9 +31,17 @@ def test_float32_arguments_give_float16_results_within_the_bound(label):
 
 @pytest.mark.parametrize("name", NARROW)
 @pytest.mark.parametrize(
-    "formula", ["exp(x) - 1 - x", "sigmoid(x) ** 32", "where(tanh(x) < 0.5, x, 0)", "sin(exp(x))"]
+    "formula",
+    [
+        "exp(x)",
+        "gelu(x) * x",
+        "exp(x) - 1 - x",
+        "sigmoid(x) ** 32",
+        "where(tanh(x) < 0.5, x, 0)",
+        "sin(exp(x))",
+    ],
 )
-def test_a_function_inside_a_formula_keeps_the_accuracy_of_float32(formula, name):
+def test_a_function_keeps_the_accuracy_of_float32(formula, name):
     op, x = ew.parse(formula), np.linspace(-3, 3, 10_001, dtype=np.float32)
     expected = op(x).astype(TYPES[name])
     np.testing.assert_array_equal(widened(op(x, dtype=TYPES[name])), widened(expected))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from eltwise.backends.approx import APPROXIMATED, EXPANSIONS
+from eltwise.backends.approx import EXPANSIONS
 from eltwise.backends.approx.storage import expand_conversion
-from eltwise.backends.approx.toolkit import TERMS, Routine, Terms
+from eltwise.backends.approx.toolkit import NATIVE, Routine
 from eltwise.graph.dtypes import (
     BFLOAT16,
     BOOL,
@@ -21,7 +21,6 @@ from eltwise.graph.simplify import simplified
 from eltwise.graph.symbol import Symbol, convert, truth, where
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
-_KEEPING_RELATIVE_ERROR = ("mul", "div", "neg", "abs", "where")
 _NARROW = (FLOAT16, BFLOAT16)
 
 
@@ -98,11 +97,11 @@ def expand(roots: Sequence[Node], native: frozenset[str]) -> tuple[Node, ...]:
 
     if "fma" in native:  # without which that form of GELU would graze its bound
         roots = _with_whole_gelus(roots)
-    token = TERMS.set(Terms(native, _may_be_rough(roots)))
+    token = NATIVE.set(native)
     try:
         return visit(roots)
     finally:
-        TERMS.reset(token)
+        NATIVE.reset(token)
 
 
 def _with_whole_gelus(roots: Sequence[Node]) -> tuple[Node, ...]:
@@ -117,24 +116,6 @@ def _with_whole_gelus(roots: Sequence[Node]) -> tuple[Node, ...]:
         return with_args(old, args)
 
     return rewrite(roots, join)
-
-
-def _may_be_rough(roots: Sequence[Node]) -> bool:
-    """Whether there is one function, whose relative error goes unmagnified into a 16-bit result."""
-    if len(roots) != 1 or roots[0].op != "convert" or roots[0].dtype not in _NARROW:
-        return False
-    order = topological(roots)
-    functions = [item for item in order if item.op in APPROXIMATED]
-    # The terms of mish's slope cancel at its zero.
-    if len(functions) != 1 or functions[0].dtype is not FLOAT32 or functions[0].op == "mish_slope":
-        return False
-    carriers = set(functions)
-    for item in order[:-1]:
-        if uses := sum(arg in carriers for arg in item.args):
-            if uses > 1 or item.op not in _KEEPING_RELATIVE_ERROR:
-                return False
-            carriers.add(item)
-    return True
 
 
 def _expansion(item: Node, native: frozenset[str]) -> Symbol | None:

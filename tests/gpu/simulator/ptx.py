@@ -113,8 +113,6 @@ def _value(name, options, kind, operands):
             return f"({wide}){a} * {b} >> {bits}", kind
         case "mad":
             return f"{a} * {b} + {c}", kind
-        case "div" if "full" in options:  # within its documented 2 ulp, and not correctly rounded
-            return f"(f32)((f64){a} * ({b} > 0x1p126f ? 1.0 / {b} : (f64)(1 / {b})))", kind
         case "shl" | "shr":
             count = f"(u32){_word(operands[1])}"
             return f"{count} < {bits} ? {a} {'<<' if name == 'shl' else '>>'} {count} : 0", kind

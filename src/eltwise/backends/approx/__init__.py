@@ -15,9 +15,4 @@ from eltwise.backends.approx import (  # noqa: F401 - they register their expans
 )
 from eltwise.backends.approx.toolkit import EXPANSIONS
 
-# The operations whose results are not exact.
-APPROXIMATED = frozenset(
-    op for op, expansion in EXPANSIONS.items() if expansion.__module__ != arithmetic.__name__
-)
-
-__all__ = ["APPROXIMATED", "EXPANSIONS"]
+__all__ = ["EXPANSIONS"]

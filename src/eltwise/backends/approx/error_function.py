@@ -9,7 +9,6 @@ from eltwise.backends.approx.toolkit import (
     expands,
     for_type,
     fraction_bits,
-    is_rough,
     muladd,
     polynomial,
     reinterpret,
@@ -45,7 +44,7 @@ def _erfc(x: Symbol) -> Symbol:
         (2 * dtype.max_exponent << fraction_bits(dtype)) - bits(divisor), dtype
     )
     lost = muladd(-divisor_low, near_inverse, fma(-a, a, square))
-    falling = exp(-square, None if is_rough() else lost)
+    falling = exp(-square, lost)
     positive = where(abs(x) > underflowing, 0, muladd(falling, excess, falling)) / divisor
     return where(x < 0, 2 - positive, where(x == 0, 1, positive))
 

@@ -12,10 +12,8 @@ from eltwise.backends.approx.toolkit import (
     Table,
     bits,
     expands,
-    for_accuracy,
     fraction_bits,
     horner,
-    is_rough,
     muladd,
     odd_series,
     polynomial,
@@ -39,7 +37,7 @@ def split_power(x: Symbol, rate: Value, lowered: int = 0) -> tuple[Symbol, Symbo
 
 
 def doubled_exp2(fraction: Symbol, table: Table, times: float = 2) -> Symbol:
-    return horner(fraction, [times * c for c in (1, *for_accuracy(fraction, table))])
+    return horner(fraction, [times * c for c in (1, *table[fraction.dtype.bits])])
 
 
 def in_range(x: Symbol, unit: float, lowered: int = 0) -> Symbol:
@@ -50,7 +48,7 @@ def in_range(x: Symbol, unit: float, lowered: int = 0) -> Symbol:
 
 def _reduced(x: Symbol, n: Symbol, closely: bool = True) -> Symbol:
     """x - n ln 2. Unless taken `closely`, it errs by as much as rounding x would."""
-    if is_rough() or not closely:
+    if not closely:
         return muladd(n, -LN2, x)
     high, low = coefficients.LN2[x.dtype.bits]
     return muladd(n, -low, muladd(n, -high, x))
@@ -65,7 +63,7 @@ def exp(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
 def exp_in_range(x: Symbol, tail: Symbol | None = None, lowered: int = 0) -> Symbol:
     n, half_power = split_power(x, 1 / LN2, lowered)
     rest = _reduced(x, n) if tail is None else _reduced(x, n) + tail
-    series = (1, 1, *for_accuracy(x, coefficients.EXPM1))
+    series = (1, 1, *coefficients.EXPM1[x.dtype.bits])
     return horner(rest, [2 * c for c in series]) * half_power
 
 

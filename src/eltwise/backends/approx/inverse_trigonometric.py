@@ -1,7 +1,7 @@
 """asin, acos, atan and atan2."""
 
 from eltwise.backends.approx import coefficients
-from eltwise.backends.approx.toolkit import expands, muladd, odd_series, series_square
+from eltwise.backends.approx.toolkit import expands, horner, muladd, odd_series, series_square
 from eltwise.graph.primitives import copysign, sqrt
 from eltwise.graph.symbol import Symbol, where
 
@@ -33,7 +33,9 @@ def _acos(x: Symbol) -> Symbol:
 
 def _first_quadrant(ratio: Symbol, is_steep: Symbol) -> Symbol:
     """The angle from a ratio of at most 1, which for a steep angle is its cotangent."""
-    angle = odd_series(ratio, series_square(ratio), coefficients.ATAN)
+    z = series_square(ratio)
+    # In one chain: near 1, the odd and the even powers would cancel.
+    angle = muladd(z * horner(z, coefficients.ATAN[ratio.dtype.bits]), ratio, ratio)
     return where(is_steep, _quarter_turns_minus(1, angle), angle)
 
 

@@ -8,13 +8,11 @@ import math
 from eltwise.backends.approx import coefficients
 from eltwise.backends.approx.exponential import LN2, exp
 from eltwise.backends.approx.toolkit import (
-    Table,
     bits,
     expands,
     flip_sign,
     fraction_bits,
     instruction,
-    is_rough,
     muladd,
     offers,
     ordered_two_sum,
@@ -23,7 +21,7 @@ from eltwise.backends.approx.toolkit import (
     series_square,
     shift_right,
 )
-from eltwise.graph.primitives import copysign, exp2, fma, minimum, sqrt, trunc
+from eltwise.graph.primitives import copysign, fma, minimum, sqrt, trunc
 from eltwise.graph.symbol import Symbol, convert, where
 
 
@@ -53,15 +51,15 @@ def _decompose_normal(x: Symbol) -> tuple[Symbol, Symbol]:
     return k, reinterpret(mantissa, dtype)
 
 
-def _shortfall(f: Symbol, table: Table = coefficients.LOG) -> tuple[Symbol, Symbol]:
+def _shortfall(f: Symbol) -> tuple[Symbol, Symbol]:
     """Two factors of f - log(1 + f). As a small correction to f, their errors hardly count."""
     s = f / (f + 2)
     z = series_square(s)
-    return s, muladd(-z, polynomial(z, table), f)
+    return s, muladd(-z, polynomial(z, coefficients.LOG), f)
 
 
-def _log1p_near_zero(f: Symbol, table: Table = coefficients.LOG) -> Symbol:
-    s, factor = _shortfall(f, table)
+def _log1p_near_zero(f: Symbol) -> Symbol:
+    s, factor = _shortfall(f)
     return muladd(-s, factor, f)
 
 
@@ -71,23 +69,29 @@ def _log(x: Symbol) -> Symbol:
     return muladd(k, LN2, _log1p_near_zero(mantissa - 1))
 
 
-@expands("log2")
-def _log2(x: Symbol, table: Table = coefficients.LOG) -> Symbol:
+def _parts_in_base(x: Symbol, of_e: tuple[float, ...]) -> tuple[Symbol, Symbol, Symbol]:
+    """k, f, and what the logarithm of 1 + f has beyond `f * of_e[0]`."""
     k, mantissa = _decompose(x)
-    return muladd(_log1p_near_zero(mantissa - 1, table), 1 / LN2, k)
+    f = mantissa - 1
+    s, factor = _shortfall(f)
+    return k, f, muladd(s * factor, -of_e[0], f * of_e[1])
+
+
+@expands("log2")
+def _log2(x: Symbol) -> Symbol:
+    of_e = coefficients.LOG2_OF_E[x.dtype.bits]
+    k, f, small = _parts_in_base(x, of_e)
+    head = muladd(f, of_e[0], small) + k
+    # Once more with that estimate taken off k, to recover what the roundings lost.
+    return where(abs(k) < math.inf, (muladd(f, of_e[0], k - head) + small) + head, k)
 
 
 @expands("log10")
 def _log10(x: Symbol) -> Symbol:
     """Small terms first, so that powers of ten come out as whole numbers."""
-    if is_rough():
-        return _log(x) * math.log10(math.e)
     of_e, of_2 = coefficients.LOG10_OF_E[x.dtype.bits], coefficients.LOG10_OF_2[x.dtype.bits]
-    k, mantissa = _decompose(x)
-    f = mantissa - 1
-    s, factor = _shortfall(f)
-    small = muladd(s * factor, -of_e[0], muladd(f, of_e[1], k * of_2[1]))
-    return muladd(k, of_2[0], muladd(f, of_e[0], small))
+    k, f, small = _parts_in_base(x, of_e)
+    return muladd(k, of_2[0], muladd(f, of_e[0], muladd(k, of_2[1], small)))
 
 
 def _unsigned_log1p(x: Symbol) -> Symbol:
@@ -130,8 +134,6 @@ def _log_in_two_parts(x: Symbol) -> tuple[Symbol, Symbol]:
 
 
 def _positive_power(x: Symbol, y: Symbol) -> Symbol:
-    if is_rough():  # the logarithm's error is magnified up to 128 times, so it is not rough itself
-        return exp2(y * _log2(x, {32: coefficients.LOG[32]}))
     high, low = _log_in_two_parts(x)
     product = y * high
     return exp(product, where(abs(product) < 1000, muladd(y, low, fma(y, high, -product)), 0))
@@ -170,4 +172,6 @@ def _acosh(x: Symbol) -> Symbol:
 @expands("atanh")
 def _atanh(x: Symbol) -> Symbol:
     a = abs(x)
-    return copysign(0.5 * _unsigned_log1p((a + a) / (1 - a)), x)
+    # 2a / (1 - a), arranged so that for small a the division only makes a correction.
+    ratio = muladd(a + a, a / (1 - a), a + a)
+    return where(a > 1, math.nan, copysign(0.5 * _unsigned_log1p(ratio), x))

@@ -5,7 +5,6 @@ from eltwise.backends.approx.toolkit import (
     bits,
     exponent_mask,
     instruction,
-    is_rough,
     offers,
     reinterpret,
     repeat_while,
@@ -52,11 +51,11 @@ def _from_bfloat16(x: Symbol) -> Symbol:
 
 
 def _to_bfloat16(x: Symbol) -> Symbol:
+    if offers("to_bfloat16"):
+        return instruction("to_bfloat16", x, BFLOAT16)
     if not offers("flush_to_bfloat16"):
         return _round_to_bfloat16(x)
     flushed = instruction("flush_to_bfloat16", x, BFLOAT16)  # takes a subnormal number for zero
-    if is_rough():  # an approximated function may underflow early
-        return flushed
     return repeat_while(
         lambda x, _: instruction("is_subnormal", x, BOOL),
         lambda x, _: (convert(0, FLOAT32), _round_to_bfloat16(x)),

@@ -11,30 +11,19 @@ from eltwise.graph.symbol import Symbol, Value, apply, convert
 
 Expansion = TypeVar("Expansion", bound=Callable[..., Symbol])
 Item = TypeVar("Item")
-Table = Mapping[int, Sequence[float]]  # coefficients, by the bits of the result
+Table = Mapping[int, Sequence[float]]  # coefficients, by the bits of the type
 
 _LONG = 11  # coefficients
 
 EXPANSIONS: dict[str, Callable[..., Symbol]] = {}
 
 
-class Terms(NamedTuple):
-    """What the expansions in progress may count on."""
-
-    native: frozenset[str]  # the device's operations
-    is_rough: bool  # the function's value goes on to 16 bits, so 13 correct ones are enough
-
-
-_NO_FAVOURS = Terms(frozenset(), is_rough=False)
-TERMS: ContextVar[Terms] = ContextVar("terms", default=_NO_FAVOURS)
+# The operations of the device that the expansions in progress are for.
+NATIVE: ContextVar[frozenset[str]] = ContextVar("native", default=frozenset())
 
 
 def offers(op: str) -> bool:
-    return op in TERMS.get().native
-
-
-def is_rough() -> bool:
-    return TERMS.get().is_rough
+    return op in NATIVE.get()
 
 
 def expands(op: str) -> Callable[[Expansion], Expansion]:
@@ -47,11 +36,6 @@ def expands(op: str) -> Callable[[Expansion], Expansion]:
 
 def for_type(x: Symbol, single: Item, double: Item) -> Item:
     return single if x.dtype.bits == 32 else double
-
-
-def for_accuracy(x: Symbol, table: Table) -> Sequence[float]:
-    """The coefficients for x's type, or fewer if a rough result will do."""
-    return table[16 if is_rough() and 16 in table else x.dtype.bits]
 
 
 def muladd(a: Value, b: Value, c: Value) -> Symbol:
@@ -68,7 +52,7 @@ def horner(x: Symbol, coefficients: Sequence[Value]) -> Symbol:
 
 def polynomial(x: Symbol, table: Table) -> Symbol:
     """A long one runs as two chains, of the odd and even powers, to halve the wait for it."""
-    coefficients = for_accuracy(x, table)
+    coefficients = table[x.dtype.bits]
     # The two chains cancel, which unfused steps would leave too little margin for.
     if len(coefficients) < _LONG or not offers("fma"):
         return horner(x, coefficients)

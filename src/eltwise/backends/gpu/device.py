@@ -25,7 +25,7 @@ class Target(NamedTuple):
         """The operations that are not expanded."""
         names = {"fma", "float16", "floor", "ceil", "trunc", "rint"}
         if self.capability >= 80:
-            names |= {"maximum", "minimum", "bfloat16"}
+            names |= {"maximum", "minimum", "to_bfloat16"}
         if not self.has_float64:  # in which ours reduce a huge argument
             names |= {"sin", "cos", "tan"}
         return frozenset(names)

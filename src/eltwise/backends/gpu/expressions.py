@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 from eltwise.backends.approx.toolkit import Routine
-from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from eltwise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from eltwise.graph.node import Node, topological
 
 _OPERATORS = {
@@ -27,7 +27,6 @@ _OPERATORS = {
 _CONVERSIONS = {
     (FLOAT16, FLOAT32): "from_float16",
     (FLOAT32, FLOAT16): "to_float16",
-    (FLOAT32, BFLOAT16): "to_bfloat16",
 }
 _REINTERPRETATIONS = {"float": "as_float", "double": "as_double"}
 
@@ -137,7 +136,7 @@ class Functions:
                 return f"-{args[0]}"
             case "not":
                 return f"{'!' if source is BOOL else '~'}{args[0]}"
-            case "convert" | "round_to_bfloat16":
+            case "convert":
                 return f"{_CONVERSIONS.get((source, item.dtype), f'({own})')}({args[0]})"
             case "bitcast" if source in (FLOAT32, FLOAT64):
                 return f"({own})as_{'uint' if source is FLOAT32 else 'ulong'}({args[0]})"

@@ -15,8 +15,8 @@ from eltwise.backends.gpu.expressions import Functions, numbers_in, value_type
 from eltwise.backends.gpu.prelude import prelude
 from eltwise.backends.gpu.spec import KernelSpec
 from eltwise.backends.lower import as_stored, expand, with_machine_types
-from eltwise.graph.dtypes import BFLOAT16, FLOAT32, DType
-from eltwise.graph.node import Node, node, rewrite, with_args
+from eltwise.graph.dtypes import DType
+from eltwise.graph.node import Node, node
 from eltwise.graph.symbol import Symbol, convert
 
 
@@ -56,19 +56,11 @@ class _Kernel:
             self._finishing |= {old: self._total_place(operand)} if output.keep else {}
             results.append(convert(Symbol(value), spec.compute).node)
             finished.append(as_stored(total, old.dtype, output.keep, old))
-        self._results, self._finished = self._expanded(results), self._expanded(finished)
+        native = spec.target.native
+        self._results, self._finished = expand(results, native), expand(finished, native)
         found = numbers_in([*self._results, *self._finished])
         self._numbers = sorted(found, key=lambda item: -item.dtype.size)
         self._functions = Functions()
-
-    def _expanded(self, roots: Sequence[Node]) -> tuple[Node, ...]:
-        def in_one_step(old: Node, args: tuple[Node, ...]) -> Node:
-            if (old.op, old.dtype) == ("convert", BFLOAT16) and args[0].dtype is FLOAT32:
-                return node("round_to_bfloat16", args, BFLOAT16)
-            return with_args(old, args)
-
-        native = self._spec.target.native
-        return expand(rewrite(roots, in_one_step) if "bfloat16" in native else roots, native)
 
     def source(self) -> Source:
         body = "\n".join(_indented([*self._start(), *self._loop(), *self._finish()]))

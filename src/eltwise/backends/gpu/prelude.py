@@ -62,7 +62,7 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32;"
 
 def prelude(target: Target) -> str:
     if target.dialect == "cuda":
-        own = _CUDA + (_CUDA_80 if "bfloat16" in target.native else "")
+        own = _CUDA + (_CUDA_80 if "to_bfloat16" in target.native else "")
     else:
         own = "\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * target.has_float64 + _OPENCL
     return f"#define THREADS {target.threads}\n{_INTEGERS}{own}"
