@@ -7,11 +7,14 @@ import ctypes
 import faulthandler
 import mmap
 import sys
+from contextlib import nullcontext
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
 import eltwise as ew
+from eltwise.backends.cpu import launch
 
 FLOATS = ["f4", "f4", "f4", "f4", "f8", "f8", "f2", ml_dtypes.bfloat16, ">f4"]
 TYPES = [*FLOATS, "?", "i1", "i8"]
@@ -167,4 +170,6 @@ if __name__ == "__main__":
     faulthandler.enable()
     for seed in range(*map(int, sys.argv[1:])):
         print(seed, flush=True)
-        check_case(seed)
+        as_if_huge = mock.patch.multiple(launch, _STREAMING_BYTES=0, _PREFETCHING_BYTES=0)
+        with as_if_huge if seed % 3 == 0 else nullcontext():
+            check_case(seed)
