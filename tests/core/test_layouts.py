@@ -272,6 +272,8 @@ def test_no_byte_outside_an_array_is_touched():
                 b, db = (guarded(shape[0], dtype, at_end).reshape(shape) for _ in range(2))
                 ew.multiply.backward(x, b, grad=x, out=(y, db), accumulate=1.0)
                 calls += 1
+        from eltwise.backends.cpu import staging
+        staging._is_faster_flat = lambda *_: True  # or so few rows would not reach the movers
         for dtype, at_end, n in itertools.product(("f2", "f4", "f8"), (0, 1), (2, 3, 7, 9, 17)):
             for rows, pitch in itertools.product((2, 21, 40), (n, n + 1, n + 8)):
                 def rows_with_gaps():
