@@ -156,15 +156,14 @@ def test_a_network_runs_in_place_and_is_written_back(opened, path, rng):
     ]
 
 
-@pytest.mark.parametrize(
-    ("output", "weight"), [({"name": "cost", "loss_weight": 2}, 2), ("loss", 1)], ids=str
-)
-def test_a_loss_that_is_computed_in_place_stays_one(opened, path, output, weight):
+@pytest.mark.parametrize("output", [{"name": "cost", "loss_weight": 2}, "loss"], ids=str)
+def test_a_loss_that_is_computed_in_place_stays_one(opened, path, output):
     name = output if isinstance(output, str) else output["name"]
     operators = operator(name, "Abs", ["data"], name), operator("b", "Abs", [name], name)
     save(opened(network(*operators, outputs=[output])), path)
     (written,) = json.loads(path.read_bytes())["outputs"]
-    assert written == "loss" or written["loss_weight"] == weight
+    assert written == output
+    assert ew.load(path).metadata["tensors"]["outputs"] == [name]
 
 
 def test_a_misspelt_loss_weight_is_reported(opened):

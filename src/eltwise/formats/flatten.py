@@ -69,11 +69,13 @@ def _with_file_names(model: Model) -> Model:
             pass
         case _:
             return model
-    taken = {*model.inputs, *(name for step in model.steps for name in step.outputs)}
-    new: dict[str, str] = {}
+    new = {name: name for step in model.steps for name in step.outputs}
+    settled = set(model.inputs)
     for old, name in zip(model.outputs, wanted, strict=True):
-        if isinstance(name, str) and name not in taken and old not in model.inputs:
-            taken.add(new.setdefault(old, name))
+        if isinstance(name, str) and name not in settled and new.get(old, old) not in settled:
+            # Another tensor may have the name, as in a chain that ran in place. The two then swap.
+            new |= {other: new[old] for other, own in new.items() if own == name} | {old: name}
+            settled.add(name)
 
     def renamed(tensors: Sequence[str]) -> tuple[str, ...]:
         return tuple(new.get(name, name) for name in tensors)
