@@ -210,3 +210,33 @@ def test_a_number_that_the_formula_reads_is_followed_even_to_another_type(rng):
     wide = True
     for _ in range(2):
         assert_same_bits(layer(x), x.astype(np.float64) / 3)
+
+
+@pytest.mark.parametrize("is_built_alone", [False, True])
+def test_releasing_a_layer_leaves_its_built_network_as_it_was(is_built_alone):
+    network, x = ew.Network("net", device="cpu"), np.ones(4, np.float32)
+    inner = ew.Network("inner")
+    inner.add(layer := scale(None, 4), "x")
+    network.add(inner, "x")
+    network(x)
+    network.backward(x, grad=3 * x)
+    if is_built_alone:
+        layer.build((4,))
+    layer.release()
+    assert (layer.is_built, layer.training, network.is_built) == (False, True, True)
+    assert layer.gradients["other"].tolist() == [3] * 4
+    network.release()
+    assert network.memory_stats().host_gradient_bytes == 0
+
+
+def test_a_layer_with_its_own_build_keeps_a_mode_that_fits_it():
+    network, x = ew.Network("net", device="cpu"), np.ones(4, np.float32)
+    network.add(layer := scale(None, 4), "x")
+    network.build((4,))
+    layer(x)
+    layer.backward(x, grad=x)
+    assert layer.gradients["other"].tolist() == [1] * 4
+    network.release()
+    layer.build((4,))
+    network.build((4,), training=True)
+    assert (network.training, layer.training) == (True, False)

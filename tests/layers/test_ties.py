@@ -82,3 +82,11 @@ def test_a_layer_that_was_built_alone_follows_the_tie():
     network.parameters["a.other"] = np.full(3, 5.0)
     layer(x)
     assert layer.backward(x, grad=x)[0].tolist() == [5] * 3
+
+
+def test_releasing_one_user_of_a_parameter_leaves_the_others_gradient():
+    network, x = _cube("cpu"), np.ones(3)
+    network["a"](x)
+    network["a"].backward(x, grad=x)
+    network["inner"].release()
+    assert network["a"].gradients["other"].tolist() == [1] * 3

@@ -97,14 +97,22 @@ class Component(Definition):
         training, is_automatic = (old.for_training, old.is_automatic) if old else (True, True)
         place = place or self._home()
         self._build = self._new_build(layouts, place, training, is_automatic=is_automatic)
-        if self._mode is None:
+        if old is None and self._mode != "eval":
             self._set_mode("training")
 
     def release(self) -> None:
-        """Undo the build, and give up its memory. Results that are still held stay valid."""
+        """Undo the build, and give up its memory. Results that are still held stay valid.
+
+        The gradients and the mode stay as far as another build in its network has them.
+        """
+        lineage = list(self._lineage())
+        mode = next((outer._mode for outer in lineage[1:] if outer._build), None)
         for member in self._family():
-            member._build = member._mode = None
-        self.zero_gradients()
+            member._build, member._mode = None, mode
+        built = (member for member in lineage[-1]._family() if member._build)
+        in_use = {item for member in built for item in member._parameters.values()}
+        for parameter in set(self._parameters.values()) - in_use:
+            parameter.keep(None)
 
     def _require_build(self, action: str) -> Build:
         if self._build is None:
@@ -149,8 +157,10 @@ class Component(Definition):
         return self.train(False)
 
     def _set_mode(self, mode: Mode) -> None:
+        """A member with a build of its own takes only a mode which that build allows."""
         for member in self._family():
-            member._mode = mode
+            if member._build is None or member._build.for_training == (mode != "inference"):
+                member._mode = mode
 
     def _require_training(self, action: str) -> None:
         if self._mode is None:

@@ -1,6 +1,7 @@
 """What a layer or a network is before any build: names, parameters and a device."""
 
 import copy
+import weakref
 from collections.abc import Iterator, Mapping
 from types import EllipsisType
 from typing import Any, Self
@@ -26,6 +27,7 @@ class Definition:
         self._parameters: dict[str, Parameter] = {}  # each once, under the name of its first use
         self._context: Context | None = None
         self._network: str | None = None  # the name of the one that it was added to
+        self._outer: weakref.ref[Definition] | None = None  # that network, while it lives
         self._fused: Op | None = None
 
     # What each kind supplies
@@ -45,6 +47,12 @@ class Definition:
         yield self
         for part in self._parts():
             yield from part._family()
+
+    def _lineage(self) -> Iterator[Any]:
+        """Itself, and then the networks around it, from the inside out."""
+        yield self
+        if self._outer and (outer := self._outer()) is not None:
+            yield from outer._lineage()
 
     # What it is
 
@@ -153,7 +161,7 @@ class Definition:
         return self.copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_network": None, "_fused": None}
+        return vars(self) | {"_network": None, "_outer": None, "_fused": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -163,4 +171,7 @@ class Definition:
 
     def _claim_parts(self) -> None:
         for part in self._parts():
-            part._network = self.name
+            self._claim(part)
+
+    def _claim(self, part: "Definition") -> None:
+        part._network, part._outer = self.name, weakref.ref(self)

@@ -59,7 +59,7 @@ class Network(Component):
         if ties:
             component.release()  # a build of its own would keep the replaced parameters
             component._tie(ties)
-        component._network = self.name
+        self._claim(component)
         self._steps[name], self._counts[name] = (component, resolved), count
         self._uses |= {f"{name}.{key}": item for key, item in component._uses.items()}
         known = set(self._parameters.values() if ties else ())
