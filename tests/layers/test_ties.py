@@ -90,3 +90,17 @@ def test_releasing_one_user_of_a_parameter_leaves_the_others_gradient():
     network["a"].backward(x, grad=x)
     network["inner"].release()
     assert network["a"].gradients["other"].tolist() == [1] * 3
+
+
+@pytest.mark.parametrize("name", ["net.eltwise", "net.onnx"])
+def test_assigning_one_array_to_two_parameters_does_not_tie_them_in_a_file(name, tmp_path):
+    pytest.importorskip("onnx" if name.endswith("onnx") else "safetensors")
+    network, x = ew.Network("net"), np.ones(3, np.float32)
+    network.add(_scale("a", 2 * x), "x")
+    network.add(_scale("b", 3 * x), "a")
+    network.parameters["b.other"] = network.parameters["a.other"]
+    ew.save(network, tmp_path / name)
+    for twin in (ew.load(tmp_path / name), *ew.load_regions(tmp_path / name).values()):
+        twin(x)
+        twin.backward(x, grad=x)
+        assert [item.tolist() for item in twin.gradients.values()] == [[2] * 3] * 2

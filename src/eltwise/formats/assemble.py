@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 
 from eltwise.errors import FormatError
-from eltwise.formats.model import Model, Names, Step
+from eltwise.formats.model import LOADED_OUTPUTS, Model, Names, Step
 from eltwise.formats.reading import within
 from eltwise.formats.regions import Dataflow, Region, Tensor
 from eltwise.layers import Layer, Network, Source
@@ -108,6 +108,7 @@ def _network(name: str, flow: Dataflow, region: Region, device: Device) -> Netwo
         "inputs": [tensor.name for tensor in region.inputs],
         "outputs": [tensor.name for tensor in region.outputs],
     }
+    network.metadata[LOADED_OUTPUTS] = list(map(str, network.outputs))
     if device is not None:
         network.set_context(device)  # last, so that a parameter of several layers moves once
     return network

@@ -1,12 +1,14 @@
 """A layer or a nested network as a flat `Model`, which is what most formats can hold."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from eltwise.arrays.ndarray import Array
 from eltwise.formats import limits
-from eltwise.formats.model import Model, Names, Step
+from eltwise.formats.model import LOADED_OUTPUTS, Model, Names, Step
 from eltwise.layers import Component, Context, Layer, Network, Source
+from eltwise.layers.parameters import Parameter
 from eltwise.plan.layout import Layout
 
 
@@ -17,13 +19,12 @@ def flattened(component: Component) -> Model:
     """
     steps: list[Step] = []
     names = Names(component.inputs)
-    # Each is fetched once, so that a tied parameter is still one array.
-    values = {id(array): Context.download(array) for array in component.parameters.values()}
+    value_of = cache(_fetched)  # steps are tied by holding the same array object
 
     def visit(part: Component, path: list[str], inputs: Sequence[str]) -> tuple[str, ...]:
         limits.NESTING.check(len(path))
         if isinstance(part, Layer):
-            steps.append(_step(part, ".".join(path) or part.name, inputs, names, values))
+            steps.append(_step(part, ".".join(path) or part.name, inputs, names, value_of))
             return steps[-1].outputs
         assert isinstance(part, Network)
         tensors: dict[Source, str] = dict(zip(part.inputs, inputs, strict=True))
@@ -37,7 +38,9 @@ def flattened(component: Component) -> Model:
     limits.STEPS.check(len(steps))
     is_layer = isinstance(component, Layer)
     model = Model(component.name, component.inputs, outputs, steps, is_layer, component.metadata)
-    return _with_file_names(model)
+    if isinstance(component, Network) and (wanted := _names_in_file(component, outputs)):
+        return _with_output_names(model, wanted)
+    return model
 
 
 def built_inputs(component: Component) -> list[Layout]:
@@ -45,8 +48,18 @@ def built_inputs(component: Component) -> list[Layout]:
     return list(component.input_layouts) if component.is_built else []
 
 
+def _fetched(parameter: Parameter) -> Array:
+    """A new object, since assigning can leave two parameters with one array."""
+    array = Context.download(parameter.array)
+    return array.astype(array.dtype.newbyteorder("="), copy=False).view()
+
+
 def _step(
-    layer: Layer, wanted: str, inputs: Sequence[str], names: Names, values: Mapping[int, Array]
+    layer: Layer,
+    wanted: str,
+    inputs: Sequence[str],
+    names: Names,
+    value_of: Callable[[Parameter], Array],
 ) -> Step:
     name, count = names.new(wanted), layer.result_count
     outputs = [name] if count == 1 else [names.new(f"{name}.{index}") for index in range(count)]
@@ -57,22 +70,34 @@ def _step(
         tuple(outputs),
         layer.op,
         dict(layer.settings),
-        {key: values[id(array)] for key, array in layer.bound_arrays.items()},
+        {key: value_of(item) for key, item in layer.bound_parameters.items()},
         layer.metadata,
         layer.inputs,
     )
 
 
-def _with_file_names(model: Model) -> Model:
-    match model.metadata.get("tensors"):
-        case {"outputs": [*wanted]} if len(wanted) == len(model.outputs):
-            pass
+def _names_in_file(network: Network, own: Sequence[str]) -> list[str]:
+    """What its file called each output. A name stays with its result while that is an output,
+    and otherwise goes to the one that took its place. Empty if it was not loaded."""
+    sources = list(map(str, network.outputs))
+    match network.metadata.get("tensors"), network.metadata.get(LOADED_OUTPUTS, sources):
+        case {"outputs": [*names]}, [*loaded] if len(names) == len(loaded):
+            before = list(map(str, loaded))
         case _:
-            return model
+            return []
+    by_source, kept = dict(zip(before, names, strict=True)), set(sources)
+    vacated = {n: names[n] for n, source in enumerate(before) if source not in kept}
+    if len(before) != len(sources):
+        vacated.clear()
+    found = (by_source.get(source, vacated.get(n)) for n, source in enumerate(sources))
+    return [name if isinstance(name, str) else old for name, old in zip(found, own, strict=True)]
+
+
+def _with_output_names(model: Model, wanted: list[str]) -> Model:
     new = {name: name for step in model.steps for name in step.outputs}
     settled = set(model.inputs)
     for old, name in zip(model.outputs, wanted, strict=True):
-        if isinstance(name, str) and name not in settled and new.get(old, old) not in settled:
+        if name not in settled and new.get(old, old) not in settled:
             # Another tensor may have the name, as in a chain that ran in place. The two then swap.
             new |= {other: new[old] for other, own in new.items() if own == name} | {old: name}
             settled.add(name)
@@ -84,4 +109,7 @@ def _with_file_names(model: Model) -> Model:
         dataclasses.replace(step, inputs=renamed(step.inputs), outputs=renamed(step.outputs))
         for step in model.steps
     ]
-    return dataclasses.replace(model, outputs=renamed(model.outputs), steps=steps)
+    metadata = {**model.metadata, "tensors": {**model.metadata["tensors"], "outputs": wanted}}
+    return dataclasses.replace(
+        model, outputs=renamed(model.outputs), steps=steps, metadata=metadata
+    )

@@ -8,6 +8,9 @@ from eltwise.layers import Layer, Network
 from eltwise.layers.definition import Device
 from eltwise.op import Op
 
+# In a loaded network's metadata: the sources that the names of its file's outputs belong to.
+LOADED_OUTPUTS = "loaded_outputs"
+
 
 @dataclass(frozen=True, eq=False)
 class Step:

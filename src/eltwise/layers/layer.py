@@ -79,6 +79,11 @@ class Layer(Component):
         return {name: item.array for name, item in self._uses.items()}
 
     @property
+    def bound_parameters(self) -> dict[str, Parameter]:
+        """The same for writers of files. Uses are tied by their parameter, not by their array."""
+        return dict(self._uses)
+
+    @property
     def result_count(self) -> int:
         return self._result_count
 

@@ -209,3 +209,32 @@ def test_random_formulas(seed, rng, tmp_path):
     inputs = [normal(rng, 20, 1), normal(rng, 9)]
     assert_runs_alike(layer, inputs, tmp_path / "f.onnx", atol=1e-5)
     assert_allclose(ew.load(tmp_path / "f.onnx")(*inputs), layer(*inputs), rtol=1e-5, atol=1e-5)
+
+
+def test_a_byte_swapped_parameter_keeps_its_values(tmp_path):
+    layer = ew.Layer("f", ew.multiply, parameters={"other": np.array([2, 3], ">f4")})
+    ew.save(layer, tmp_path / "f.onnx")
+    assert ew.load(tmp_path / "f.onnx")(np.ones(2, np.float32)).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "expected"),
+    [
+        (("cos", "sin"), {"c": 1, "s": 0}),
+        (("cos",), {"c": 1}),
+        (("cos", "more"), {"c": 1, "more": 5}),
+        (("more", "cos"), {"s": 5, "c": 1}),
+    ],
+)
+def test_the_name_of_a_loaded_output_stays_with_its_result(tmp_path, outputs, expected):
+    path, network = tmp_path / "net.onnx", ew.Network("net")
+    network.add(ew.Layer("s", ew.sin), "x")
+    network.add(ew.Layer("c", ew.cos), "x")
+    ew.save(network, path)
+    loaded = ew.load(path)
+    loaded.add(ew.Layer("more", ew.add, other=5), "sin")
+    loaded.outputs = outputs
+    ew.save(loaded, path)
+    twin = ew.load(path)
+    results = np.ravel(twin(np.zeros(1, np.float32))).tolist()
+    assert dict(zip(twin.metadata["tensors"]["outputs"], results, strict=True)) == expected

@@ -18,6 +18,7 @@ from eltwise.formats.archive.formulas import SavedFormula, can_name_setting
 from eltwise.formats.model import Names
 from eltwise.formats.reading import within
 from eltwise.layers import Component, Context, Layer, Network
+from eltwise.layers.parameters import Parameter
 from eltwise.layers.wiring import Applied
 from eltwise.locking import COMPILE_LOCK
 from eltwise.op import CATALOGUE
@@ -47,7 +48,7 @@ class _Writer:
         self.formulas: list[schema.Formula] = []
         self.tensors: dict[str, Any] = {}
         self._formula_positions: dict[Hashable, int] = {}
-        self._tensor_names: dict[int, str] = {}  # by identity, so that tied parameters stay tied
+        self._tensor_names: dict[Parameter, str] = {}  # so that tied parameters stay tied
         self._names = Names(["__metadata__"])  # which safetensors keeps for itself
 
     def entry(self, component: Component, path: list[str]) -> schema.Layer | schema.Network:
@@ -89,13 +90,12 @@ class _Writer:
 
     def _parameters(self, layer: Layer, path: list[str]) -> dict[str, str]:
         names = {}
-        for name, array in layer.bound_arrays.items():
-            identity = id(array)
-            if identity not in self._tensor_names:
-                self._tensor_names[identity] = new = self._names.new(".".join([*path, name]))
+        for name, parameter in layer.bound_parameters.items():
+            if parameter not in self._tensor_names:
+                self._tensor_names[parameter] = new = self._names.new(".".join([*path, name]))
                 # safetensors copies memory as it lies, whatever the strides.
-                self.tensors[new] = np.asarray(Context.download(array), order="C")
-            names[name] = self._tensor_names[identity]
+                self.tensors[new] = np.asarray(Context.download(parameter.array), order="C")
+            names[name] = self._tensor_names[parameter]
         return names
 
 
