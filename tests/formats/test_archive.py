@@ -184,6 +184,40 @@ def test_a_branch_on_three_different_types_is_kept(path):
 
 
 @pytest.mark.parametrize(
+    "names",
+    [
+        "float16 float32 float64 float16",
+        "float16 bool float64",
+        "float32 float16 float32 float16 float64",
+        "float16 float32 float64 float16 float32 float64",
+    ],
+)
+def test_a_branch_on_any_mixture_of_types_is_kept_or_refused(path, names):
+    types = list(map(np.dtype, names.split()))
+
+    @ew.fuse
+    def op(*arrays):
+        is_special = all(x.dtype == dtype for x, dtype in zip(arrays, types, strict=True))
+        return sum(arrays) * (-1 if is_special else 1)
+
+    inputs = [f"x{n}" for n in range(len(types))]
+    twin = reloaded(Layer("f", op, inputs=inputs), path)
+    assert twin(*[np.ones(1, np.float32)] * len(types)) == len(types)
+    try:
+        found = twin(*(np.ones(1, dtype) for dtype in types))
+    except ArgumentTypeError as error:
+        found = "refused" if len(types) > 4 and "not saved for" in str(error) else error
+    assert str(found) in ("refused", f"[-{len(types)}.]")
+
+
+def test_reading_one_type_among_many_leaves_every_mixture_usable(path):
+    op = ew.fuse(lambda a, b, c, d, e, f: (a * b + c * d + e * f).astype(a.dtype))
+    layer = Layer("f", op)
+    arrays = [POINTS.astype(dtype) for dtype in (np.float32, np.float16, np.float64) * 2]
+    assert_same_bits(reloaded(layer, path)(*arrays), layer(*arrays))
+
+
+@pytest.mark.parametrize(
     ("component", "complaint"),
     [
         (Network("n"), "no outputs"),

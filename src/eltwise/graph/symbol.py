@@ -18,6 +18,8 @@ from eltwise.graph.simplify import simplified
 
 # What `np.<name>` means on a traced value. The catalogue fills this in.
 NUMPY_NAMES: dict[str, Callable[..., Any]] = {}
+# Each is told of a value whose type is being read.
+TYPE_WATCHERS: list[Callable[[Node], None]] = []
 _ON_BOOLEANS = {"add": "or", "mul": "and"}  # as in NumPy and PyTorch
 
 
@@ -172,6 +174,8 @@ class Symbol:
 
     @property
     def dtype(self) -> DType:
+        for watcher in TYPE_WATCHERS:
+            watcher(self.node)
         return self.node.dtype
 
     @property

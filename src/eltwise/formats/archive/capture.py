@@ -1,12 +1,14 @@
 """Turns a formula into graphs that stand in for it, whatever the types of its arguments.
 
 Most formulas need one graph, since a recipe leaves types to promotion. But Python can read a type
-(`x.dtype.eps`), and a trace does not show that it did. So the formula is traced with every pair of
-arguments in every pair of types. Where one graph does not give the very same nodes for all of them,
-the types are divided, and each part is tried in the same way.
+(`x.dtype.eps`), and its graph does not show that it did. So the formula is traced with every pair
+of arguments in every pair of types, and with all mixtures of the types that its own code reads.
+Where one graph does not give the very same nodes for all of them, the types are divided, and each
+part is tried in the same way.
 """
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, get_args
 
@@ -19,7 +21,7 @@ from eltwise.formats.archive.formulas import Signature, graph_for, recipe_in, st
 from eltwise.formats.archive.schema import Kind
 from eltwise.graph.node import Node, leaves
 from eltwise.graph.serial import follow, recipe_of
-from eltwise.graph.symbol import Symbol
+from eltwise.graph.symbol import TYPE_WATCHERS, Symbol
 from eltwise.graph.trace import trace
 
 # float64 comes first: it rounds no constant, so its graph is the likeliest to fit the others.
@@ -72,6 +74,7 @@ class _Study:
         self._first_error: Exception | None = None
         self._positions: dict[bytes, int] = {}
         self._verdicts: dict[tuple[int, Signature], bool] = {}
+        self._read: set[int] = set()  # the arguments whose types the formula's own code reads
         self.traces: dict[Signature, _Traced | None] = {}
         self.graphs: list[schema.Graph] = []
         self.most_traces = 0
@@ -106,9 +109,18 @@ class _Study:
             for kind in own
         ]
 
+    def _mixtures(self, box: _Box) -> Iterator[Signature]:
+        """Every combination of the types that are read, since Python may branch on any one."""
+        context = self.contexts(box)[0]
+        return itertools.product(
+            *(own if n in self._read else context[n : n + 1] for n, own in enumerate(box))
+        )
+
     def cover(self, box: _Box) -> Iterator[schema.Variant]:
         """Variants for the box, or for as much of it as the spare traces reach."""
-        probes = self.probes(box)
+        known = len(self._read)
+        mixtures = itertools.islice(self._mixtures(box), self.most_traces + 1)
+        probes = [*self.probes(box), *mixtures]
         if len(self.traces.keys() | probes) > self.most_traces:
             self.has_given_up = True
             return
@@ -116,6 +128,8 @@ class _Study:
         if not all(self.fits(graph, signature) for signature in probes):
             for part in self._divided(box):
                 yield from self.cover(part)
+        elif len(self._read) > known:  # some mixture has led it to read another type
+            yield from self.cover(box)
         elif graph is not None:
             yield schema.Variant([list(own) for own in box], graph)
 
@@ -168,17 +182,26 @@ class _Study:
 
     def _trace(self, arguments: list[Node]) -> _Traced | None:
         names = {leaf: f"argument {leaf.attr.slot}" for leaf in leaves(arguments, "array")}
+        TYPE_WATCHERS.append(self._note_read)
         try:
             result = trace(self._name, lambda: self._function(*map(Symbol, arguments)), names)
         except Exception as error:  # noqa: BLE001 - a formula may refuse types in any way it likes
             self._first_error = self._first_error or error
             return None
+        finally:
+            TYPE_WATCHERS.remove(self._note_read)
         recipe = recipe_of(result.outputs, arguments)
         limits.NODES.check(len(recipe.rows))
         results = recipe.results if result.returns_tuple else recipe.results[0]
         graph = schema.Graph([schema.Operation(*row) for row in recipe.rows], results)
         # Followed again, since a trace may hold terms that tracing had no chance to simplify.
         return _Traced(graph, follow(recipe, arguments))
+
+    def _note_read(self, value: Node) -> None:
+        """eltwise's own code follows promotion, for which pairs of types are enough."""
+        reader = sys._getframe(2).f_globals.get("__name__", "")
+        if not reader.startswith("eltwise."):
+            self._read.update(leaf.attr.slot for leaf in leaves([value], "array"))
 
 
 def _gives(graph: schema.Graph, signature: Signature, traced: _Traced) -> bool:
