@@ -72,3 +72,8 @@ def test_every_16_bit_value_is_read_and_ties_round_to_even(backend, dtype):
         expected = (x.astype(np.float32) * np.float32(1.5)).astype(dtype)
     found = backend.run(ew.multiply, x, 1.5)
     np.testing.assert_array_equal(found.astype(np.float32), expected.astype(np.float32))
+
+
+def test_nextafter_takes_two_conditions(backend):
+    y = backend.run(ew.nextafter, np.array([True, True]), np.array([False, True]))
+    assert y.tolist() == [np.nextafter(y.dtype.type(1), 0), 1]

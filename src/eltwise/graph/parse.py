@@ -141,17 +141,33 @@ class TextFormula(Wrapper):
             hint = f" Did you mean {close[0]}?" if close else ""
             raise ParseError(f"The formula calls {_shortened(name)}, an unknown function.{hint}")
         function = self._functions[name]
-        positional = [self._argument(arg, depth) for arg in args]
-        named = {item.arg or "**": self._argument(item.value, depth) for item in keywords}
-        if len(named) < len(keywords):
+        trees = {item.arg or "**": item.value for item in keywords}
+        if len(trees) < len(keywords):
             raise ParseError(f"The formula gives {name} the same keyword twice.")
         try:
-            inspect.signature(function).bind(*positional, **named)
+            bound = inspect.signature(function).bind(*args, **trees).arguments
         except TypeError as error:
             raise ParseError(f"The formula calls {name} wrongly: {error}.") from None
+        static = getattr(getattr(function, "formula", None), "static", ())
+        fixed = [bound[key] for key in static if key in bound]
+
+        def argument(tree: ast.expr) -> _Evaluate:
+            return self._whole_number(tree) if tree in fixed else self._argument(tree, depth)
+
+        positional = list(map(argument, args))
+        named = {key: argument(tree) for key, tree in trees.items()}
         return lambda values: function(
             *(arg(values) for arg in positional), **{key: arg(values) for key, arg in named.items()}
         )
+
+    def _whole_number(self, tree: ast.expr) -> _Evaluate:
+        """For a static argument, such as an axis, which must not be traced."""
+        match tree:
+            case ast.Constant(int(number)):
+                return lambda _: number
+            case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
+                return lambda _: -number
+        return self._refuse(tree, "write a whole number there")
 
     def _argument(self, tree: ast.expr, depth: int) -> _Evaluate:
         """A value, or one of the settings that functions take."""

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from eltwise.graph.dtypes import NUMBER, promote
 from eltwise.graph.node import node
 from eltwise.graph.symbol import Symbol, Value, apply, as_node, convert, where
 
@@ -46,6 +47,11 @@ def shaped_like(value: Value, *others: Value) -> Symbol:
     """`value`, broadcast against the others, which it does not otherwise depend on."""
     item = as_node(value)
     return Symbol(node("shaped_like", (item, *map(as_node, others)), item.dtype))
+
+
+def per_channel(weight: Symbol, x: Symbol) -> Symbol:
+    """A 1-D weight lined up with axis 1 of x; a weight of any other rank as it is."""
+    return Symbol(node("per_channel", (weight.node, x.node), weight.dtype))
 
 
 def only_where(condition: Value, slope: Value = 1) -> Symbol:
@@ -87,6 +93,12 @@ trunc = Primitive("trunc", _flat)
 rint = Primitive("rint", _flat)  # halves go to the even neighbour
 fmod = Primitive("fmod", lambda a, b, y: [1, rint((y - a) / b)])
 Primitive("nextafter", lambda a, b, y: [only_where(a != b), 0])
+
+
+def nextafter(start: Value, goal: Value) -> Symbol:
+    """The node names the type whose steps it takes, which may be narrower than the compute type."""
+    dtype = promote(as_node(start).dtype, as_node(goal).dtype)
+    return apply("nextafter", start, goal, attr=None if dtype is NUMBER else dtype)
 
 
 def bounded(x: Value, limit: float) -> Symbol:

@@ -15,9 +15,16 @@ from typing import Any, NamedTuple
 
 from eltwise.errors import ParseError, TraceError
 from eltwise.graph import symbol
-from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType, promote
+from eltwise.graph.dtypes import BOOL, NUMBER, STORED, DType
 from eltwise.graph.node import Node, Part, View, array, constant, node, number, topological
-from eltwise.graph.primitives import PRIMITIVES, integer_power, shaped_like, with_slopes
+from eltwise.graph.primitives import (
+    PRIMITIVES,
+    integer_power,
+    nextafter,
+    per_channel,
+    shaped_like,
+    with_slopes,
+)
 from eltwise.graph.symbol import Symbol
 
 # An operation, the positions of its operands, and what else it needs, such as a constant's value.
@@ -173,15 +180,6 @@ def _part(detail: Any, x: Symbol) -> Symbol:
     raise ParseError("it needs [piece, pieces, interleaved, axis]")
 
 
-def _nextafter(start: Symbol, goal: Symbol) -> Symbol:
-    dtype = promote(start.dtype, goal.dtype)
-    return symbol.apply("nextafter", start, goal, attr=None if dtype is NUMBER else dtype)
-
-
-def _per_channel(weight: Symbol, x: Symbol) -> Symbol:
-    return Symbol(node("per_channel", (weight.node, x.node), weight.dtype))
-
-
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _Builders = dict[str, tuple[int, Callable[..., Symbol]]]
 _PLAIN: _Builders = {
@@ -191,8 +189,8 @@ _PLAIN: _Builders = {
     "xor": (2, operator.xor),
     "not": (1, operator.invert),
     "where": (3, symbol.where),
-    "nextafter": (2, _nextafter),
-    "per_channel": (2, _per_channel),
+    "nextafter": (2, nextafter),
+    "per_channel": (2, per_channel),
     "as_number": (1, symbol.as_number),
 }
 _DETAILED: _Builders = {

@@ -3,7 +3,7 @@
 import math
 
 from eltwise.graph import primitives as prim
-from eltwise.graph.dtypes import FLOAT32, NUMBER
+from eltwise.graph.dtypes import FLOAT32
 from eltwise.graph.primitives import as_float, with_slopes
 from eltwise.graph.symbol import Symbol, apply, convert, rounded_like, where
 from eltwise.ops.define import Bound, builtin, choose
@@ -86,9 +86,7 @@ def copysign(x: Symbol, other: Symbol) -> Symbol:
 @builtin(Bound.EXACT)
 def nextafter(x: Symbol, other: Symbol) -> Symbol:
     """The value next to `x` in its type, towards `other`. The slope in x is 1, or 0 at a tie."""
-    dtype = (x + other).dtype
-    start, goal = rounded_like(x, other), rounded_like(other, x)
-    return apply("nextafter", start, goal, attr=None if dtype is NUMBER else dtype)
+    return prim.nextafter(rounded_like(x, other), rounded_like(other, x))
 
 
 @builtin(Bound.EXACT)

@@ -1,11 +1,10 @@
 """Activations made of straight or quadratic pieces. At kinks they have PyTorch's slopes."""
 
 from eltwise.graph import primitives as prim
-from eltwise.graph.primitives import as_float, only_where, with_slopes
+from eltwise.graph.primitives import as_float, only_where, per_channel, with_slopes
 from eltwise.graph.symbol import Symbol, Value, rounded_like, where
 from eltwise.graph.trace import require_order
 from eltwise.ops.define import Bound, builtin, scaled
-from eltwise.ops.views import per_channel
 
 
 @builtin(Bound.EXACT)

@@ -2,6 +2,7 @@
 
 import math
 
+from eltwise.errors import ArgumentError
 from eltwise.graph import primitives as prim
 from eltwise.graph.symbol import Symbol, where
 from eltwise.ops.define import Bound, builtin
@@ -31,6 +32,8 @@ def round(x: Symbol, decimals: int = 0) -> Symbol:
 
     With `decimals`, x is scaled, rounded and scaled back, as in NumPy, and each step rounds.
     """
+    if decimals not in range(-308, 309):
+        raise ArgumentError("`decimals` must be a whole number from -308 to 308.")
     scale = 10.0 ** max(decimals, -decimals)
     if decimals <= 0:
         return prim.rint(x / scale) * scale

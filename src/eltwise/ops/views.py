@@ -1,4 +1,4 @@
-"""Reading an array in pieces, or along its channel axis, inside a formula."""
+"""Reading an array in pieces inside a formula."""
 
 import operator
 
@@ -25,8 +25,3 @@ def split(
     pieces = (Part(piece, count, bool(interleaved), axis) for piece in range(count))
     values = [Symbol(node("part", (whole,), whole.dtype, piece)) for piece in pieces]
     return x.views(values) if isinstance(x, Symbol) else tuple(values)
-
-
-def per_channel(weight: Symbol, x: Symbol) -> Symbol:
-    """A 1-D weight lined up with axis 1 of x; a weight of any other rank as it is."""
-    return Symbol(node("per_channel", (weight.node, x.node), weight.dtype))
