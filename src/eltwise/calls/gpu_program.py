@@ -144,5 +144,6 @@ class GpuProgram:
 
 def _copying(source: Layout, target: Layout, place: GpuPlace) -> _Step:
     loop = Loop(source.shape, (Assignment(View(1), array(View(0), source.dtype)),), FLOAT32)
-    (launch,) = plan_launches(make_nest(loop, {0: source, 1: target}), place.backend, len)
-    return _Step(launch, place, int)
+    nest = make_nest(loop, {0: source, 1: target})
+    (launch,) = plan_launches(nest, place.backend, scratch=lambda _: -1)  # only sums need any
+    return _Step(launch, place, position=lambda slot: slot)

@@ -10,6 +10,7 @@ from typing import Any
 
 from eltwise.backends.gpu import nvrtc
 from eltwise.backends.gpu.device import Launcher, Target, Work
+from eltwise.backends.gpu.nvrtc import checked
 from eltwise.errors import DeviceError
 
 _WORD = 8
@@ -21,13 +22,13 @@ def _driver() -> Any:
     from cuda.bindings import driver
 
     try:
-        _checked(driver.cuInit(0))
+        checked(driver.cuInit(0))
     except RuntimeError as error:
         raise DeviceError(
             f"no NVIDIA driver with a usable GPU was found ({error}). Install the driver, and "
             "check CUDA_VISIBLE_DEVICES."
         ) from None
-    supported, (built, _) = _checked(driver.cuDriverGetVersion()) // 1000, nvrtc.version()
+    supported, (built, _) = checked(driver.cuDriverGetVersion()) // 1000, nvrtc.version()
     if supported < built:
         raise DeviceError(
             f"the driver supports CUDA {supported}, and NVRTC compiles for CUDA {built}. Update "
@@ -36,14 +37,8 @@ def _driver() -> Any:
     return driver
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
-    if result[0]:
-        raise DeviceError(f"CUDA failed with {result[0].name}.")
-    return result[-1]
-
-
 def device_count() -> int:
-    return int(_checked(_driver().cuDeviceGetCount()))
+    return int(checked(_driver().cuDeviceGetCount()))
 
 
 class CudaDevice:
@@ -53,24 +48,24 @@ class CudaDevice:
 
     def __init__(self, index: int) -> None:
         self._driver = driver = _driver()
-        device = _checked(driver.cuDeviceGet(index))
+        device = checked(driver.cuDeviceGet(index))
 
         def attribute(name: str) -> int:
             key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(_checked(driver.cuDeviceGetAttribute(key, device)))
+            return int(checked(driver.cuDeviceGetAttribute(key, device)))
 
         self.name = f"cuda:{index}"
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.target = Target("cuda", capability=10 * major + minor)
         self.units = attribute("MULTIPROCESSOR_COUNT")
         nvrtc.architecture(self.target.capability)
-        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(device))
         # Never unloaded: that would synchronise, and a captured graph may still launch them.
         self._functions: dict[str, Any] = {}
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        _checked(self._driver.cuCtxPushCurrent(self._context))
+        checked(self._driver.cuCtxPushCurrent(self._context))
         try:
             yield
         finally:
@@ -80,7 +75,7 @@ class CudaDevice:
     def _despite_capture(self) -> Iterator[None]:
         """While any thread captures a graph, a call that allocates may spoil it, unless relaxed."""
         exchange = self._driver.cuThreadExchangeStreamCaptureMode
-        before = _checked(exchange(self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        before = checked(exchange(self._driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             yield
         finally:
@@ -90,8 +85,8 @@ class CudaDevice:
         if source not in self._functions:
             image = nvrtc.image(source, self.target.capability)
             with self._current(), self._despite_capture():
-                module = _checked(self._driver.cuModuleLoadData(image))
-                function = _checked(self._driver.cuModuleGetFunction(module, b"eltwise"))
+                module = checked(self._driver.cuModuleLoadData(image))
+                function = checked(self._driver.cuModuleGetFunction(module, b"eltwise"))
             self._functions[source] = function
         return self._functions[source]
 
@@ -116,7 +111,7 @@ class CudaDevice:
                 else:  # another device is current, or none is, as on autograd's thread
                     with self._current():
                         result = submit(*shape, stream, ctypes.addressof(pointers), 0)
-            _checked(result)
+            checked(result)
 
         return launch
 

@@ -30,9 +30,10 @@ def library() -> Any:
     return nvrtc
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
+def checked(result: tuple[Any, ...]) -> Any:
+    """Each of NVIDIA's bindings returns a status, and then its result."""
     if result[0]:
-        raise DeviceError(f"NVRTC failed with {result[0].name}.")
+        raise DeviceError(f"CUDA failed with {result[0].name}.")
     return result[-1]
 
 
@@ -43,7 +44,7 @@ def version() -> tuple[int, int]:
 
 def architecture(capability: int) -> str:
     """For a GPU that is newer than NVRTC, the newest PTX, which its driver compiles."""
-    known = _checked(library().nvrtcGetSupportedArchs())
+    known = checked(library().nvrtcGetSupportedArchs())
     if capability < min(known):
         raise DeviceError(
             f"this NVRTC compiles for sm_{min(known)} and newer, and the GPU is sm_{capability}. "
@@ -66,12 +67,12 @@ def image(source: str, capability: int) -> bytes:
 
 def compile_source(source: str, architecture: str, more: Sequence[str] = ()) -> Compiled:
     nvrtc = library()
-    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"eltwise.cu", 0, [], []))
+    program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"eltwise.cu", 0, [], []))
 
     def read(what: str) -> bytes:
-        buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+        buffer = bytearray(checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
         if buffer:
-            _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+            checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
         return bytes(buffer)
 
     try:

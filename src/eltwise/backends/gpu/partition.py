@@ -68,7 +68,8 @@ class Spaces(NamedTuple):
     @property
     def counts(self) -> tuple[int, int]:
         """The positions of the walked space, and of the other."""
-        return (self.down.size, self.vectors)[:: 1 if self.walks_down else -1]  # type: ignore[return-value]
+        pair = self.vectors, self.down.size
+        return pair[::-1] if self.walks_down else pair
 
     @property
     def crosses_rows(self) -> bool:

@@ -54,6 +54,11 @@ def spec_of(tensor: torch.Tensor) -> Spec | None:
     return Spec(layout, tensor.requires_grad)
 
 
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share their memory."""
+    return int(tensor.untyped_storage()._cdata)
+
+
 def extent(layout: Layout) -> int:
     """The bytes from a tensor's first element to its last."""
     return layout.span()[1] if layout.size else 0

@@ -16,7 +16,14 @@ from torch.utils._pytree import tree_map
 
 from eltwise.arrays.tensor import geometry
 from eltwise.hosts.pytorch.backend.calls import function_of
-from eltwise.hosts.pytorch.backend.examples import Spec, example, extent, hint, tensors_in
+from eltwise.hosts.pytorch.backend.examples import (
+    Spec,
+    example,
+    extent,
+    hint,
+    storage_id,
+    tensors_in,
+)
 from eltwise.hosts.pytorch.backend.modes import Modes
 
 
@@ -66,12 +73,12 @@ def _observe(node: Node, specs: Mapping[Node, list[Spec]], modes: Modes) -> Effe
         result = function_of(node)(*args, **kwargs)
 
     inputs, results = tensors_in(list(given.values())), tensors_in(result)
-    storages = [_storage(tensor) for tensor in inputs + results]
+    storages = [storage_id(tensor) for tensor in inputs + results]
 
     def indices(tensors: list[torch.Tensor]) -> set[int]:
-        return {storages.index(found) for found in map(_storage, tensors) if found in storages}
+        return {storages.index(found) for found in map(storage_id, tensors) if found in storages}
 
-    sizes = {_storage(tensor): tensor.untyped_storage().nbytes() for tensor in saved}
+    sizes = {storage_id(tensor): tensor.untyped_storage().nbytes() for tensor in saved}
     return Effects(
         [storages.index(storage) for storage in storages[len(inputs) :]],
         indices(writes.tensors) & set(range(len(inputs))),
@@ -79,10 +86,6 @@ def _observe(node: Node, specs: Mapping[Node, list[Spec]], modes: Modes) -> Effe
         sum(size for storage, size in sizes.items() if storage not in storages),
         bool(args) and result is args[0],
     )
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def _stand_ins(value: Any, specs: list[Spec], device: torch.device) -> Any:

@@ -4,7 +4,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
@@ -17,6 +17,7 @@ from eltwise.hosts.pytorch.backend.examples import (
     example,
     extent,
     spec_of,
+    storage_id,
     tensors_in,
 )
 from eltwise.hosts.pytorch.backend.modes import Modes, modes_by_node
@@ -204,11 +205,11 @@ def _is_ever_written(node: Node) -> bool:
     return any(item.is_inference() or item._version for item in tensors_in(example(node)))
 
 
-def _storage(tensor: torch.Tensor) -> Any:
-    return tensor.untyped_storage()._cdata if spec_of(tensor) else None
+def _storage(tensor: torch.Tensor) -> int | None:
+    return storage_id(tensor) if spec_of(tensor) else None
 
 
-def _unsettled_storages(nodes: list[Node]) -> set[Any]:
+def _unsettled_storages(nodes: list[Node]) -> set[int | None]:
     """Those of tensors whose examples show only what they became."""
 
     def reshaped() -> Iterator[Node]:
