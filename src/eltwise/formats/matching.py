@@ -6,10 +6,10 @@ from numbers import Real
 from typing import Any
 
 from eltwise.errors import FormatError
+from eltwise.formats.graphs import graph_of, step_graph
 from eltwise.formats.model import Step
-from eltwise.formats.patterns import graph_of, step_graph
 from eltwise.graph.dtypes import FLOAT32
-from eltwise.graph.node import View, array
+from eltwise.graph.node import placeholders
 from eltwise.op import CATALOGUE, Op
 
 
@@ -28,7 +28,8 @@ def settings_of(step: Step) -> dict[str, Any]:
 
 def computes_the_same(step: Step, op: Op, settings: Mapping[str, Any]) -> bool:
     """Whether the step has the op's very graph in float32, stated slopes included."""
-    arrays = {name: array(View(slot), FLOAT32) for slot, name in enumerate(step.arguments or ())}
+    names = step.arguments or ()
+    arrays = dict(zip(names, placeholders([FLOAT32] * len(names)), strict=True))
     if len(arrays) != len(set(op.formula.required) - set(settings)):
         return False
     return step_graph(step, arrays) == graph_of(

@@ -52,6 +52,13 @@ class Model:
         return cls(step.name, step.inputs, step.outputs, [step], is_layer=True)
 
 
+class Meaning(NamedTuple):
+    """What one of a format's operators computes."""
+
+    op: Op
+    settings: dict[str, Any]
+
+
 class Nested(NamedTuple):
     """What a reader gives for networks within networks, which no flat `Model` can describe."""
 

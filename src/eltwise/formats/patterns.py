@@ -1,21 +1,23 @@
 """Recognises a known formula inside a graph, so that a writer can use a format's own operator."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from eltwise.errors import EltwiseError
-from eltwise.formats.model import Step
-from eltwise.graph.dtypes import NUMBER, DType
-from eltwise.graph.node import Node, View, array, constant, number, rewrite, topological
-from eltwise.graph.simplify import simplified
+from eltwise.formats.graphs import filled, graph_of
+from eltwise.graph.dtypes import DType
+from eltwise.graph.node import (
+    Node,
+    constant,
+    number,
+    placeholders,
+    topological,
+)
 from eltwise.graph.symbol import Symbol, convert
-from eltwise.graph.trace import trace
-from eltwise.layers.wiring import Applied
-from eltwise.locking import COMPILE_LOCK
-from eltwise.op import CATALOGUE, Op
+from eltwise.op import CATALOGUE
 
 _STRUCTURAL = {
     "part": "a split",
@@ -46,50 +48,20 @@ class Pattern(NamedTuple):
         if template.op != item.op:
             return None
         found = _guess(template, item)
-        places = [array(View(slot), item.dtype) for slot in range(self.arrays)]
+        places = placeholders([item.dtype] * self.arrays)
         if not all(place in found and found[place].dtype is item.dtype for place in places):
             return None
         # A factor of 1 leaves no trace in a graph.
         numbers = [found.get(number(slot), constant(1)).attr for slot in range(self.numbers)]
         instance = _instance(self, item.dtype, tuple(map(constant, numbers)))
-        if _filled([instance], {place: found[place] for place in places})[0] is not item:
+        if filled([instance], {place: found[place] for place in places})[0] is not item:
             return None
         return Match(tuple(found[place] for place in places), tuple(numbers))
 
 
-def graph_of(name: str, formula: Callable[..., Any], operands: Sequence[Node]) -> tuple[Node, ...]:
-    """The results of a formula that is called on these nodes."""
-    known = dict.fromkeys(topological(operands), "")
-    with COMPILE_LOCK:
-        return trace(name, lambda: formula(*map(Symbol, operands)), known).outputs
-
-
-def step_graph(step: Step, arrays: Mapping[str, Node]) -> tuple[Node, ...]:
-    """The results of a step, given a node for each of its inputs and parameters."""
-    assert step.op is not None
-    # On stand-ins, or a long chain of steps would be walked once for each of them.
-    places = [array(View(slot), item.dtype) for slot, item in enumerate(arrays.values())]
-    results = graph_of(step.name, Applied(step.op, list(arrays), step.settings), places)
-    return _filled(results, dict(zip(places, arrays.values(), strict=True)))
-
-
-def _filled(roots: Sequence[Node], values: Mapping[Node, Node]) -> tuple[Node, ...]:
-    def fill(old: Node, args: tuple[Node, ...]) -> Node:
-        return simplified(old.op, args, old.dtype, old.attr) if args else values.get(old, old)
-
-    return rewrite(roots, fill)
-
-
-def evaluated(terms: Sequence[Node]) -> list[Node]:
-    """Terms of numbers alone as constants, computed by the kernel that a call would use."""
-    op = Op(lambda: tuple(convert(Symbol(term), NUMBER) for term in terms), "constants")
-    values = op() if terms else ()
-    return [constant(float(value), term.dtype) for term, value in zip(terms, values, strict=True)]
-
-
 @lru_cache(maxsize=1024)
 def _instance(pattern: Pattern, dtype: DType, numbers: tuple[Node, ...]) -> Node:
-    arrays = [array(View(slot), dtype) for slot in range(pattern.arrays)]
+    arrays = placeholders([dtype] * pattern.arrays)
     (result,) = graph_of("pattern", pattern.formula, [*arrays, *numbers])
     return convert(Symbol(result), dtype).node
 

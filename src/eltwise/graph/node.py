@@ -85,6 +85,11 @@ def array(view: View, dtype: DType) -> Node:
     return node("array", (), dtype, view)
 
 
+def placeholders(dtypes: Iterable[DType]) -> tuple[Node, ...]:
+    """Whole arrays of these types, in the first slots."""
+    return tuple(array(View(slot), dtype) for slot, dtype in enumerate(dtypes))
+
+
 def number(slot: int) -> Node:
     """A number that arrives with each call."""
     return node("number", (), NUMBER, slot)

@@ -1,16 +1,14 @@
-"""Forward and backward passes, planned once for each kind of arguments that a build meets."""
+"""The backward pass, planned once for each kind of arguments that a build meets."""
 
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from eltwise.arrays.ndarray import NUMPY
 from eltwise.arrays.places import place_of
 from eltwise.calls.gradients import Needs, gradients_of
 from eltwise.errors import ArgumentError, ArgumentTypeError
-from eltwise.layers.build import Build, located_on
-from eltwise.layers.kinds import is_tensor, is_watched, moved, unrecorded
+from eltwise.layers.build import Build
+from eltwise.layers.kinds import is_tensor, moved, unrecorded
 from eltwise.layers.memory import Buffer
 from eltwise.layers.wiring import as_tuple
 from eltwise.locking import COMPILE_LOCK
@@ -18,50 +16,7 @@ from eltwise.ops.arithmetic import positive
 from eltwise.plan.layout import Layout, dense
 
 
-def plan_forward_pass(build: Build, inputs: Sequence[Any], out: Any) -> Callable[..., Any]:
-    """A function of the inputs and parameters. Where nothing needs doing, it is the op itself."""
-    op, count = build.op, len(build.inputs)
-    layouts = build.results_of(build.admit(inputs))
-    _check_devices(build, out=out)
-    place, formula, generation = build.place, op.formula, op.formula.generation
-
-    def on_moved(*arrays: Any, out: Any = None) -> Any:
-        # Autograd gets copies, since it would not notice a change that is made through NumPy.
-        is_kept = place is not NUMPY and is_watched(arrays)
-        own = [
-            place.upload(item) if is_kept and NUMPY.is_array(item) else moved(item, place)
-            for item in arrays[count:]
-        ]
-        return op(*arrays[:count], *own, out=out)
-
-    parameters = [item.array for item in build.parameters.values()]
-    run = op if all(place_of(item) == place for item in parameters) else on_moved
-    # A subclass comes back as itself, which only the op can arrange.
-    if out is not None or not all(map(place.is_array, inputs)):
-        return run
-    has_tensors = any(map(is_tensor, inputs or parameters))
-    # Saving a tensor writes its whole storage, so a smaller one must not lie in old results.
-    buffers = [build.buffer(n, item, exactly=has_tensors) for n, item in enumerate(layouts)]
-    if not any(buffers):
-        return run
-    rooms = list(zip(buffers, layouts, strict=True))
-    owner = weakref.proxy(build)  # a cycle would keep the buffers until the collector runs
-
-    def into_buffers(*arrays: Any) -> Any:
-        if formula.watch.guards:
-            formula.refresh()
-        if formula.generation != generation:  # so its results may have other types or shapes
-            owner.plans.clear()
-        elif not (has_tensors and is_watched(arrays)):
-            return run(
-                *arrays, out=tuple([room and room.take(item, arrays) for room, item in rooms])
-            )
-        return run(*arrays)
-
-    return into_buffers
-
-
-def wanted_names(build: Build, wrt: Any) -> tuple[str, ...]:
+def _wanted_names(build: Build, wrt: Any) -> tuple[str, ...]:
     known = (*build.inputs, *build.parameters)
     names = known if wrt is None else as_tuple(wrt)
     for position, name in enumerate(names):
@@ -77,7 +32,7 @@ def needs_of(build: Build, wrt: Any) -> Needs:
     if not build.is_uniform:
         return "inputs"
     with COMPILE_LOCK:
-        names = _in_op(build, wanted_names(build, wrt))
+        names = _in_op(build, _wanted_names(build, wrt))
         return gradients_of(build.op.formula, build.request(), names).needs()
 
 
@@ -88,8 +43,8 @@ class BackwardPass:
         self, build: Build, inputs: Sequence[Any], wrt: Any, grad: Any, output: Any, out: Any
     ) -> None:
         self._op, self._name = build.op, build.op.__name__
-        names = wanted_names(build, wrt)
-        _check_devices(build, grad=grad, output=output, out=out)
+        names = _wanted_names(build, wrt)
+        build.check_devices(grad=grad, output=output, out=out)
         self._count = len(build.inputs)
         self._lacks_inputs = bool(self._count) and not inputs
         if self._lacks_inputs:
@@ -215,10 +170,3 @@ class BackwardPass:
 def _in_op(build: Build, names: Sequence[str]) -> tuple[str, ...]:
     own = dict(zip((*build.inputs, *build.parameters), build.op.formula.positional, strict=True))
     return tuple(own[name] for name in names)
-
-
-def _check_devices(build: Build, **options: Any) -> None:
-    for name, value in options.items():
-        for item in as_tuple(value):
-            if item is not None and not isinstance(item, Real):
-                located_on(build.op.__name__, name, item, build.place.device)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 from eltwise.arrays.gpu import GpuPlace
@@ -13,10 +14,10 @@ from eltwise.calls.formula import leaves_of
 from eltwise.calls.forward import plan_forward
 from eltwise.calls.gradients import gradients_of
 from eltwise.errors import ArgumentError, ArgumentTypeError
-from eltwise.layers.errors import WrongDeviceError
-from eltwise.layers.kinds import located, queue_of
+from eltwise.layers.kinds import examine, located_on, queue_of
 from eltwise.layers.memory import SMALLEST_RESERVED, Buffer, MemoryStats
 from eltwise.layers.parameters import Parameter
+from eltwise.layers.wiring import as_tuple
 from eltwise.locking import COMPILE_LOCK
 from eltwise.op import Op
 from eltwise.plan.layout import Layout, Shape
@@ -107,6 +108,12 @@ class Build:
         self._queues.update(queue for queue in map(queue_of, inputs) if queue is not None)
         return layouts
 
+    def check_devices(self, **options: Any) -> None:
+        for name, value in options.items():
+            for item in as_tuple(value):
+                if item is not None and not isinstance(item, Real):
+                    located_on(self.op.__name__, name, item, self.place.device)
+
     def synchronize(self) -> None:
         self.place.synchronize()
         for queue in self._queues:
@@ -141,37 +148,6 @@ class Build:
         state = sum(item.nbytes for key, item in self._buffers.items() if isinstance(key, int))
         total = sum(item.nbytes for item in self._buffers.values())
         return MemoryStats.on(self.place, state=state, gradient=total - state)
-
-
-def examine(
-    owner: str, names: Sequence[str], inputs: Sequence[Any], device: str | None
-) -> tuple[Place | None, list[Layout]]:
-    """The one place of some inputs, which is None if there are none, and their layouts."""
-    if len(inputs) != len(names):
-        raise ArgumentTypeError(
-            f"{owner} takes one array for each of {list(names)}, and was given {len(inputs)}."
-        )
-    place, layouts = None, []
-    for name, array in zip(names, inputs, strict=True):
-        own = located_on(owner, name, array, place.device if place else device)
-        if place not in (None, own):
-            raise ArgumentTypeError(
-                f"{owner}: `{names[0]}` and `{name}` belong to different libraries or OpenCL "
-                "contexts. Convert one of them."
-            )
-        place = own
-        layouts.append(own.layout(array, name))
-    return place, layouts
-
-
-def located_on(owner: str, name: str, array: Any, device: str | None) -> Place:
-    place = located(array, name)
-    if device not in (None, place.device):
-        raise WrongDeviceError(
-            f"{owner} runs on {device}, but `{name}` is on {place.device}. Move it with "
-            "`.context.upload`."
-        )
-    return place
 
 
 def _scratch_bytes(call: Call) -> int:

@@ -9,15 +9,16 @@ from eltwise.arrays.places import Place, place_of
 from eltwise.calls.explain import explain
 from eltwise.calls.gradients import Needs
 from eltwise.errors import ArgumentTypeError
-from eltwise.layers.build import Build, Built, examine
+from eltwise.layers.backward import BackwardPass, needs_of
+from eltwise.layers.build import Build, Built
 from eltwise.layers.context import Context
 from eltwise.layers.definition import Definition
 from eltwise.layers.errors import AlreadyBuiltError, ModeError, NotBuiltError
 from eltwise.layers.examples import examples_for, rehearse
-from eltwise.layers.kinds import is_compiling, signatures, uncompiled
+from eltwise.layers.forward import plan_forward_pass
+from eltwise.layers.kinds import examine, is_compiling, signatures, uncompiled
 from eltwise.layers.memory import SMALLEST_RESERVED, MemoryStats
 from eltwise.layers.parameters import Gradients
-from eltwise.layers.passes import BackwardPass, needs_of, plan_forward_pass
 from eltwise.layers.wiring import as_tuple
 from eltwise.locking import COMPILE_LOCK
 from eltwise.plan.layout import Layout, Shape

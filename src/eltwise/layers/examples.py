@@ -8,10 +8,11 @@ from typing import Any
 from eltwise.arrays.places import Place
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.dtypes import FLOAT32, STORED, stored_type
+from eltwise.layers.backward import BackwardPass
 from eltwise.layers.build import Build
+from eltwise.layers.forward import plan_forward_pass
 from eltwise.layers.kinds import located, unrecorded
 from eltwise.layers.memory import COPIES
-from eltwise.layers.passes import BackwardPass, plan_forward_pass
 from eltwise.plan.layout import Shape, dense
 
 

@@ -9,6 +9,8 @@ from numpy import generic, ndarray
 from eltwise.arrays.ndarray import NUMPY
 from eltwise.arrays.places import Place, place_of
 from eltwise.errors import ArgumentTypeError
+from eltwise.layers.errors import WrongDeviceError
+from eltwise.plan.layout import Layout
 
 
 def located(value: Any, name: str) -> Place:
@@ -20,6 +22,37 @@ def located(value: Any, name: str) -> Place:
             f"`{name}` is a {type(value).__name__}{where}, and layers take NumPy, PyTorch, CuPy "
             "and PyOpenCL arrays. Give a number as a setting, and anything else to `.fused`."
         ) from None
+
+
+def located_on(owner: str, name: str, array: Any, device: str | None) -> Place:
+    place = located(array, name)
+    if device not in (None, place.device):
+        raise WrongDeviceError(
+            f"{owner} runs on {device}, but `{name}` is on {place.device}. Move it with "
+            "`.context.upload`."
+        )
+    return place
+
+
+def examine(
+    owner: str, names: Sequence[str], inputs: Sequence[Any], device: str | None
+) -> tuple[Place | None, list[Layout]]:
+    """The one place of some inputs, which is None if there are none, and their layouts."""
+    if len(inputs) != len(names):
+        raise ArgumentTypeError(
+            f"{owner} takes one array for each of {list(names)}, and was given {len(inputs)}."
+        )
+    place, layouts = None, []
+    for name, array in zip(names, inputs, strict=True):
+        own = located_on(owner, name, array, place.device if place else device)
+        if place not in (None, own):
+            raise ArgumentTypeError(
+                f"{owner}: `{names[0]}` and `{name}` belong to different libraries or OpenCL "
+                "contexts. Convert one of them."
+            )
+        place = own
+        layouts.append(own.layout(array, name))
+    return place, layouts
 
 
 def signatures(values: Sequence[Any]) -> tuple[object, ...]:

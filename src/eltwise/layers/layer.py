@@ -10,7 +10,7 @@ import numpy as np
 from eltwise.arrays.ndarray import as_plain
 from eltwise.errors import ArgumentError, ArgumentTypeError, TraceError
 from eltwise.graph.dtypes import BOOL, FLOAT32, DType
-from eltwise.graph.node import View, array
+from eltwise.graph.node import placeholders
 from eltwise.graph.symbol import Symbol
 from eltwise.graph.trace import Trace, trace
 from eltwise.layers.component import Component
@@ -105,7 +105,7 @@ class Layer(Component):
         types = dict.fromkeys(self.inputs, guess)
         for name, parameter in self._uses.items():
             types[name] = BOOL if parameter.layout.dtype is BOOL else FLOAT32
-        leaves = {array(View(slot), types[name]): name for slot, name in enumerate(types)}
+        leaves = dict(zip(placeholders(types.values()), types, strict=True))
         with COMPILE_LOCK:
             return trace(self.name, partial(self._formula(), *map(Symbol, leaves)), leaves)
 

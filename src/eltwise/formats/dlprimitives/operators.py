@@ -1,12 +1,13 @@
 """The five element-wise operators, with dlprimitives' defaults and its slopes at kinks."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
+from eltwise.formats.model import Meaning
 from eltwise.graph.primitives import as_float, detach, maximum, minimum, with_slopes
 from eltwise.graph.symbol import Symbol, convert, where
-from eltwise.op import CATALOGUE, Op, fuse
+from eltwise.op import CATALOGUE, fuse
 
 ActivationName = Literal["identity", "relu", "relu6", "tanh", "sigmoid"]
 
@@ -33,11 +34,6 @@ def rising_abs(x: Symbol) -> Symbol:
 def crossed_hardtanh(x: Symbol, min_val: Symbol, max_val: Symbol) -> Symbol:
     """Hardtanh for min_val > max_val, which dlprimitives does not refuse: the lower bound wins."""
     return detach(maximum(min_val, minimum(max_val, x)))
-
-
-class Meaning(NamedTuple):
-    op: Op
-    settings: dict[str, Any]
 
 
 class Elementwise(Struct):

@@ -104,12 +104,8 @@ def _step(entry: dict[str, Any], position: int, path: Path) -> Step:
     with within(place):
         operator = converted(entry, _Operator)
         report_unknown(f"{path}: {place}", entry, _Operator.__struct_fields__)
-        name, kind, inputs, outputs = (
-            operator.name,
-            operator.type,
-            operator.inputs,
-            operator.outputs,
-        )
+        name, kind = operator.name, operator.type
+        inputs, outputs = operator.inputs, operator.outputs
         if kind not in OPERATORS:
             if kind not in FOREIGN:
                 _refuse_if_misspelt(kind)

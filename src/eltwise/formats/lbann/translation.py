@@ -6,11 +6,12 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from eltwise.errors import FormatError
+from eltwise.formats.graphs import evaluated, graph_of
 from eltwise.formats.lbann.layers import SUMS
 from eltwise.formats.lbann.operators import OPERATORS
 from eltwise.formats.matching import settings_of
 from eltwise.formats.model import Step
-from eltwise.formats.patterns import Pattern, evaluated, familiar_name, graph_of, specificity
+from eltwise.formats.patterns import Pattern, familiar_name, specificity
 from eltwise.graph import primitives as prim
 from eltwise.graph.dtypes import BOOL, NUMBER, DType
 from eltwise.graph.node import Node, constant, node

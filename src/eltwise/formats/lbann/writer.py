@@ -7,15 +7,15 @@ import numpy as np
 from eltwise.errors import FormatError
 from eltwise.formats import limits
 from eltwise.formats.flatten import built_inputs, flattened
+from eltwise.formats.graphs import step_graph
 from eltwise.formats.lbann import schema
 from eltwise.formats.lbann.operators import OPERATORS, check_bounds
 from eltwise.formats.lbann.reader import RELATIVES
 from eltwise.formats.lbann.translation import Translation, as_it_is, translated, typed
 from eltwise.formats.model import Model, Names, Step
-from eltwise.formats.patterns import step_graph
 from eltwise.formats.reading import within
 from eltwise.graph.dtypes import DType, stored_type
-from eltwise.graph.node import Node, View, array, topological
+from eltwise.graph.node import Node, placeholders, topological
 from eltwise.layers import Component
 
 _MESSAGES = ("operator", "layer", "model")
@@ -115,7 +115,7 @@ def _layers_for(step: Step, data_type: str | None, names: Names) -> list[Any]:
     if plan := as_it_is(step):
         return [_layer(step.outputs[0], list(step.inputs), plan, placement)]
 
-    leaves = [array(View(slot), dtype) for slot in range(len(step.inputs))]
+    leaves = placeholders([dtype] * len(step.inputs))
     results = step_graph(step, dict(zip(arguments, leaves, strict=True)))
     limits.NODES.check(len(topological(results)))
     plans: dict[Node, Translation] = {}

@@ -5,16 +5,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from eltwise.errors import FormatError
+from eltwise.formats.model import Meaning
 from eltwise.graph.dtypes import stored_type
-from eltwise.op import CATALOGUE, Op
+from eltwise.op import CATALOGUE
 
 VERSION = 1
 DEVICES = {"CPU": "cpu", "CUDA": "cuda:0", "Metal": "metal:0", "ROCm": "rocm:0"}
-PRECISIONS = {
-    "float32": 0,
-    "float16": 1,
-    "bfloat16": 2,
-}  # the rest are 8 bits or fewer, or integers
+# The rest are 8 bits or fewer, or integers.
+PRECISIONS = {"float32": 0, "float16": 1, "bfloat16": 2}
 # Mila leaves the connections to the code of a subclass, which may save files of its own.
 WIRING = "network/eltwise.json"
 ACTIVATIONS = {
@@ -39,27 +37,29 @@ class Wiring(Struct, forbid_unknown_fields=True):
 class Gelu(Struct):
     approximation_method: int | str = 1
 
-    def meaning(self) -> tuple[Op, dict[str, Any]]:
+    def meaning(self) -> Meaning:
         method = self.approximation_method
         method = _APPROXIMATIONS.get(method, method) if isinstance(method, int) else method
         if method != "Tanh":
             raise FormatError(f"`approximation_method` is {method!r}, and Mila has only Tanh (1).")
-        return CATALOGUE["gelu"], {"approximate": "tanh"}
+        return Meaning(CATALOGUE["gelu"], {"approximate": "tanh"})
 
 
 class Swiglu(Struct):
-    def meaning(self) -> tuple[Op, dict[str, Any]]:
-        return CATALOGUE["swiglu"], {}
+    def meaning(self) -> Meaning:
+        return Meaning(CATALOGUE["swiglu"], {})
 
 
 class Residual(Struct):
     scaling_factor: float = 1.0
     connection_type: Literal[0, "Addition"] = 0
 
-    def meaning(self) -> tuple[Op, dict[str, Any]]:
+    def meaning(self) -> Meaning:
         if not self.scaling_factor > 0:
             raise FormatError(f"`scaling_factor` is {self.scaling_factor}, and must be positive.")
-        return CATALOGUE["add"], {} if self.scaling_factor == 1 else {"alpha": self.scaling_factor}
+        return Meaning(
+            CATALOGUE["add"], {} if self.scaling_factor == 1 else {"alpha": self.scaling_factor}
+        )
 
 
 class Activation(Struct):
@@ -67,7 +67,7 @@ class Activation(Struct):
     leaky_relu_alpha: float = 0.01
     gelu_approximation: str = "Tanh"  # which Mila stores and ignores
 
-    def meaning(self) -> tuple[Op, dict[str, Any]]:
+    def meaning(self) -> Meaning:
         if self.activation_type not in ACTIVATIONS:
             raise FormatError(
                 f"its function is {self.activation_type!r}. Choose among {', '.join(ACTIVATIONS)}."
@@ -76,7 +76,9 @@ class Activation(Struct):
             "GELU": {"approximate": "tanh"},
             "LeakyReLU": {"negative_slope": self.leaky_relu_alpha},
         }
-        return CATALOGUE[ACTIVATIONS[self.activation_type]], settings.get(self.activation_type, {})
+        return Meaning(
+            CATALOGUE[ACTIVATIONS[self.activation_type]], settings.get(self.activation_type, {})
+        )
 
 
 Config = Gelu | Swiglu | Residual | Activation

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from eltwise.backends.lower import with_machine_types
-from eltwise.formats.onnx.spelling import builtins_for
-from eltwise.formats.patterns import evaluated
+from eltwise.formats.graphs import evaluated
+from eltwise.formats.onnx.natives import builtins_for
 from eltwise.graph.derive import values_only
 from eltwise.graph.dtypes import BOOL, NUMBER, DType
 from eltwise.graph.node import Node, rewrite, topological, with_args

@@ -6,6 +6,7 @@ import onnx
 from onnx import helper
 
 from eltwise.errors import FormatError
+from eltwise.formats.model import Meaning
 from eltwise.formats.onnx import operators
 from eltwise.formats.onnx.tensors import DTYPES, ELEMENT_TYPES, Tensors
 from eltwise.formats.variadic import input_names
@@ -125,7 +126,7 @@ def _check_types(node: Any, schema: Any, tensors: Tensors) -> None:
             )
 
 
-def _view(node: Any, attributes: dict[str, Any], tensors: Tensors) -> operators.Choice | None:
+def _view(node: Any, attributes: dict[str, Any], tensors: Tensors) -> Meaning | None:
     source, *rest = node.input
     if not all(name in tensors.constants for name in rest if name):
         return None
@@ -135,10 +136,10 @@ def _view(node: Any, attributes: dict[str, Any], tensors: Tensors) -> operators.
         parts, axis = len(node.output), attributes["axis"]
         if len(set(sizes)) > 1 or (tensors.length(source, axis) or 0) % parts:
             return None
-        return operators.pieces, {"parts": parts, "axis": axis}
+        return Meaning(operators.pieces, {"parts": parts, "axis": axis})
     match lists:
         case [[start], [end], [axis], [step]] if 0 <= start < step and 1 < step <= 64:
             length = tensors.length(source, axis)
             if end >= (length or _TO_THE_END) and not (length or 0) % step:
-                return operators.every_nth, {"start": start, "step": step, "axis": axis}
+                return Meaning(operators.every_nth, {"start": start, "step": step, "axis": axis})
     return None

@@ -6,6 +6,7 @@ from typing import Any
 
 from eltwise.errors import FormatError
 from eltwise.formats import variadic
+from eltwise.formats.model import Meaning
 from eltwise.graph import primitives as prim
 from eltwise.graph.dtypes import FLOAT32
 from eltwise.graph.symbol import Symbol, Value, where
@@ -107,35 +108,34 @@ def every_nth(x: Symbol, *, start: int, step: int, axis: int) -> Symbol:
 
 
 Attributes = Mapping[str, Any]
-Choice = tuple[Op, dict[str, Any]]
 
 
-def _general(op: Op, builtin: str | None = None, **usual: float) -> Callable[[Attributes], Choice]:
+def _general(op: Op, builtin: str | None = None, **usual: float) -> Callable[[Attributes], Meaning]:
     """The built-in if the attributes, which are float32, are its constants."""
 
-    def choose(attributes: Attributes) -> Choice:
+    def choose(attributes: Attributes) -> Meaning:
         if builtin and attributes == {key: FLOAT32.round(value) for key, value in usual.items()}:
-            return CATALOGUE[builtin], {}
-        return op, dict(attributes)
+            return Meaning(CATALOGUE[builtin], {})
+        return Meaning(op, dict(attributes))
 
     return choose
 
 
-def _mod(attributes: Attributes) -> Choice:
+def _mod(attributes: Attributes) -> Meaning:
     if attributes["fmod"] not in (0, 1):
         raise FormatError(f"its `fmod` is {attributes['fmod']}. Choose 0 or 1.")
-    return CATALOGUE["fmod" if attributes["fmod"] else "remainder"], {}
+    return Meaning(CATALOGUE["fmod" if attributes["fmod"] else "remainder"], {})
 
 
-_OTHERS: Mapping[str, Callable[[Attributes], Choice]] = {
-    "Cast": lambda _: (cast, {}),
-    "CastLike": lambda _: (cast, {}),
-    "Clip": lambda bounds: (CATALOGUE["clamp"], dict(bounds)),  # attributes up to version 10
-    "Dropout": lambda _: (identity, {}),
+_OTHERS: Mapping[str, Callable[[Attributes], Meaning]] = {
+    "Cast": lambda _: Meaning(cast, {}),
+    "CastLike": lambda _: Meaning(cast, {}),
+    "Clip": lambda bounds: Meaning(CATALOGUE["clamp"], dict(bounds)),  # attributes up to version 10
+    "Dropout": lambda _: Meaning(identity, {}),
     "HardSigmoid": _general(hard_sigmoid, "hardsigmoid", alpha=1 / 6, beta=0.5),
     "Identity": _general(identity),
     "IsInf": _general(is_inf, "isinf", detect_negative=1, detect_positive=1),
-    "LeakyRelu": lambda given: (CATALOGUE["leaky_relu"], {"negative_slope": given["alpha"]}),
+    "LeakyRelu": lambda given: Meaning(CATALOGUE["leaky_relu"], {"negative_slope": given["alpha"]}),
     "Mod": _mod,
     "Selu": _general(scaled_elu, "selu", alpha=1.6732632423543772, gamma=1.0507009873554805),
     "Shrink": _general(shrink),
@@ -146,13 +146,13 @@ _OTHERS: Mapping[str, Callable[[Attributes], Choice]] = {
 ELEMENT_WISE = frozenset({*_BUILTINS, *VARIADIC, *_OTHERS})
 
 
-def op_for(kind: str, attributes: Attributes) -> Choice:
+def op_for(kind: str, attributes: Attributes) -> Meaning:
     if attributes.get("approximate", "none") not in ("none", "tanh"):
         raise FormatError(
             f"its `approximate` is {attributes['approximate']!r}. Choose none or tanh."
         )
     if kind in _BUILTINS:
-        return CATALOGUE[_BUILTINS[kind]], dict(attributes)
+        return Meaning(CATALOGUE[_BUILTINS[kind]], dict(attributes))
     if kind in VARIADIC:
-        return VARIADIC[kind], {}
+        return Meaning(VARIADIC[kind], {})
     return _OTHERS[kind](attributes)

@@ -10,11 +10,11 @@ from eltwise.arrays.ndarray import NUMPY
 from eltwise.errors import FormatError
 from eltwise.formats import limits
 from eltwise.formats.flatten import built_inputs, flattened
+from eltwise.formats.graphs import step_graph
 from eltwise.formats.model import Model, Names, Step
 from eltwise.formats.onnx.graph import GraphWriter
 from eltwise.formats.onnx.spelling import OPSET, check_expressible
 from eltwise.formats.onnx.tensors import ELEMENT_TYPES
-from eltwise.formats.patterns import step_graph
 from eltwise.formats.reading import within
 from eltwise.graph.dtypes import FLOAT32, NUMBER, DType, compute_type, stored_type
 from eltwise.graph.node import Node, leaves, topological
