@@ -44,7 +44,7 @@ def test_the_catalogue_passes_pytorchs_checks(name, monkeypatch):
 
     calls = []
     monkeypatch.setattr(
-        transformable, "_run_kernels", lambda *call: calls.append(call) or replay(*call)
+        transformable, "run_kernels", lambda *call: calls.append(call) or replay(*call)
     )
     with forward_ad.dual_level():
         assert_close(op(*inputs), result)  # which checks the replay

@@ -35,6 +35,12 @@ class Step(NamedTuple):
     targets: Sequence[Target]
     numbers: Sequence[int]  # of the targets, among all the call's
 
+    def summed_axes(self, target: Target) -> tuple[int, ...]:
+        """The axes along which a target is summed, or which it lacks."""
+        lacking = len(self.shape) - len(target.shape)
+        axes = enumerate(self.shape)
+        return tuple(axis for axis, n in axes if axis < lacking or target.shape[axis - lacking] != n)
+
 
 class Composition:
     """A host subclasses this with its graphs, and with the methods that raise here."""
@@ -188,31 +194,6 @@ class ComposedRoute:
             refuse_out(dispatcher, args, kwargs, self.why_no_out)
             request, operands = self._request(dispatcher, args, kwargs)
             return self._plans.get(dispatcher, request, self.setting()).run(operands)
-
-
-def index_of(part: Part, extent: int) -> tuple[Any, ...]:
-    """What takes a piece out of an array that has this extent along the part's axis."""
-    size = extent // part.parts
-    adjacent = slice(part.piece * size, (part.piece + 1) * size)
-    own = slice(part.piece, None, part.parts) if part.interleaved else adjacent
-    return (..., own, *[slice(None)] * (-1 - part.axis))
-
-
-def joined(library: Any, pieces: Sequence[Any], part: Part) -> Any:
-    """`join` for a library that has NumPy's functions."""
-    if not part.interleaved:
-        return library.concatenate(pieces, part.axis)
-    shape = list(pieces[0].shape)
-    shape[part.axis] *= part.parts
-    return library.stack(pieces, part.axis).reshape(shape)
-
-
-def summed_axes(shape: Shape, target: Target) -> tuple[int, ...]:
-    """The axes of a step along which a target is summed, or which it lacks."""
-    lacking = len(shape) - len(target.shape)
-    return tuple(
-        axis for axis, n in enumerate(shape) if axis < lacking or target.shape[axis - lacking] != n
-    )
 
 
 def refuse_out(dispatcher: Dispatcher, args: Args, kwargs: Kwargs, reason: str) -> None:

@@ -18,17 +18,10 @@ from eltwise.calls.dispatch import Args, Dispatcher, Kwargs
 from eltwise.errors import ArgumentError
 from eltwise.graph.dtypes import FLOAT64, DType
 from eltwise.graph.node import Part
-from eltwise.hosts.composition import (
-    ComposedRoute,
-    Composition,
-    Step,
-    Target,
-    index_of,
-    joined,
-    summed_axes,
-)
+from eltwise.hosts.composition import ComposedRoute, Composition, Step, Target
 from eltwise.hosts.dask.task import Task, refuse_backward_on
 from eltwise.hosts.flat import FlatGraph
+from eltwise.hosts.pieces import index_of, joined
 from eltwise.hosts.plans import Shapes
 from eltwise.plan.layout import Shape, broadcast
 
@@ -57,7 +50,7 @@ class _Layers(Composition):
         arrays = [_lazy(item) for item in inputs if type(item) is not float]
         if not arrays or broadcast(list(map(_DASK.shape, arrays))) != step.shape:
             arrays += _templates(step.shape, operands)
-        sums = [summed_axes(step.shape, target) for target in step.targets]
+        sums = [step.summed_axes(target) for target in step.targets]
         # Each chunk's share of a sum is kept wide, so that the total is rounded once.
         types = [FLOAT64 if axes else t.dtype for axes, t in zip(sums, step.targets, strict=True)]
         task = Task(

@@ -16,17 +16,10 @@ from eltwise.calls.formula import Formula
 from eltwise.errors import ArgumentError, ArgumentTypeError
 from eltwise.graph.dtypes import BOOL, FLOAT64, NUMBER, STORED, DType, promote
 from eltwise.graph.node import Node, Part
-from eltwise.hosts.composition import (
-    ComposedRoute,
-    Composition,
-    Step,
-    Target,
-    index_of,
-    joined,
-    summed_axes,
-)
+from eltwise.hosts.composition import ComposedRoute, Composition, Step, Target
 from eltwise.hosts.jax.derivatives import Graph
 from eltwise.hosts.jax.replay import jax_type, stretched
+from eltwise.hosts.pieces import index_of, joined
 from eltwise.hosts.plans import Shapes
 from eltwise.plan.layout import Layout
 from eltwise.plan.shapes import arrays_read
@@ -73,7 +66,7 @@ class _Operations(Composition):
             if value.shape != step.shape:
                 models = [item for item in operands if np.shape(item) == step.shape]
                 value = jnp.broadcast_to(stretched(value, models[:1]), step.shape)
-            if axes := summed_axes(step.shape, target):
+            if axes := step.summed_axes(target):
                 value = value.sum(axes).reshape(target.shape)
             typed = _typed(value, target.dtype)
             results.append(_weakly_typed(typed) if n in self._weak else typed)

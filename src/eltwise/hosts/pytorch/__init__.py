@@ -4,7 +4,7 @@ import torch
 
 from eltwise import registry
 from eltwise.arrays import tensor
-from eltwise.hosts.pytorch import frames, spellings, tracing
+from eltwise.hosts.pytorch import custom_op, frames, spellings, tracing  # noqa: F401
 from eltwise.hosts.pytorch.route import TorchRoute
 
 tensor.connect()

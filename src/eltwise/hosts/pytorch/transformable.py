@@ -2,8 +2,8 @@
 
 Neither a custom operator nor an `autograd.Function` is enough alone: the first gives zeros in
 forward mode, and tracers cannot see through the second's kernels. So the function calls the
-operator whenever something is tracing. Each derivative is one more application of the function,
-as it must be for transforms to nest.
+operator in `custom_op` whenever something is tracing. Each derivative is one more application of
+the function, as it must be for transforms to nest.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,6 @@ from eltwise.arrays.tensor import (
     OWN_TYPES,
     PLAIN_TYPES,
     TORCH,
-    TORCH_TYPES,
     has_kernels,
     is_in_memory,
     is_intercepted,
@@ -30,7 +29,6 @@ from eltwise.graph.dtypes import DType
 from eltwise.hosts.flat import FlatGraph, KernelRoute
 from eltwise.hosts.pytorch import flat
 from eltwise.hosts.pytorch.replay import replay
-from eltwise.plan.layout import broadcast, dense
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -55,7 +53,7 @@ def _is_functionalizing() -> bool:
     return any(layer.key() == functorch.TransformType.Functionalize for layer in layers)
 
 
-def _run_kernels(graph: FlatGraph, inputs: Sequence[Any]) -> Tensors:
+def run_kernels(graph: FlatGraph, inputs: Sequence[Any]) -> Tensors:
     real = tuple(materialized(item) if TORCH.is_array(item) else item for item in inputs)
     place: Any = common_place(list(filter(TORCH.is_array, real)))
     outputs: Tensors = _kernels(graph, place).call(real, {})
@@ -71,7 +69,7 @@ def _types(tensors: Sequence[Any]) -> tuple[DType | None, ...]:
     return tuple(OWN_TYPES[item.dtype] if TORCH.is_array(item) else None for item in tensors)
 
 
-def _remember(ctx: Any, graph: FlatGraph, inputs: Sequence[Any]) -> None:
+def remember(ctx: Any, graph: FlatGraph, inputs: Sequence[Any]) -> None:
     ctx.graph = graph
     ctx.numbers = [None if TORCH.is_array(item) else item for item in inputs]
     ctx.save_for_backward(*(item if TORCH.is_array(item) else None for item in inputs))
@@ -89,7 +87,7 @@ def _is_same(a: torch.Size, b: torch.Size) -> bool:
     return len(a) == len(b) and all(guard_or_false(m == n) for m, n in zip(a, b, strict=True))
 
 
-def _input_gradients(ctx: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+def input_gradients(ctx: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
     graph, inputs = ctx.graph, _recalled(ctx)
     totals: list[Any] = [None] * len(inputs)
     outputs = zip(grads, graph.outputs, strict=True)
@@ -124,7 +122,7 @@ class TransformableFunction(torch.autograd.Function):
     def forward(graph: FlatGraph, *inputs: Any) -> Tensors:
         tensors = list(filter(TORCH.is_array, inputs))
         if all(map(is_in_memory, tensors)) and not is_intercepted():
-            return _run_kernels(graph, inputs)
+            return run_kernels(graph, inputs)
         # The tensors of `is_grads_batched` have no storage, and know only PyTorch's operations.
         if (
             any(is_replayed(item) or not torch._C._has_storage(item) for item in tensors)
@@ -137,13 +135,13 @@ class TransformableFunction(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
         graph, *operands = inputs
-        _remember(ctx, graph, operands)
+        remember(ctx, graph, operands)
         ctx.save_for_forward(*(item if TORCH.is_array(item) else None for item in operands))
         ctx.set_materialize_grads(False)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, *_input_gradients(ctx, grads, ctx.needs_input_grad[1:])
+        return None, *input_gradients(ctx, grads, ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -176,57 +174,3 @@ class TransformableFunction(torch.autograd.Function):
             outputs.append(output.flatten(0, padding) if padding else output)
             out_dims.append(0 if is_batched else None)
         return tuple(outputs), tuple(out_dims)
-
-
-# The graph travels as its own text, so that a cached compilation runs in any process.
-torch.library.define(
-    "eltwise::fused", "(str graph, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
-)
-
-
-def _interleaved(graph: FlatGraph, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-    remaining = {"array": iter(tensors), "number": iter(numbers)}
-    return [next(remaining[leaf.op]) for leaf in graph.leaves]
-
-
-def _fused(
-    text: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]
-) -> list[torch.Tensor]:
-    graph = FlatGraph.parse(text)
-    return list(_run_kernels(graph, _interleaved(graph, tensors, numbers)))
-
-
-def _fused_fake(
-    text: str, tensors: Sequence[torch.Tensor], numbers: Sequence[float]
-) -> list[torch.Tensor]:
-    graph = FlatGraph.parse(text)
-    inputs = _interleaved(graph, tensors, numbers)
-    outputs = []
-    for output, sources in zip(graph.outputs, graph.sources, strict=True):
-        layouts = [TORCH.layout(inputs[n], "tensors") for n in sources]
-        strides = dense(
-            broadcast([item.shape for item in layouts]) or (), output.dtype, layouts
-        ).strides
-        order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-        shape = torch.broadcast_shapes(*(inputs[n].shape for n in sources))  # type: ignore[no-untyped-call]
-        kind: Any = {"dtype": TORCH_TYPES[output.dtype], "device": tensors[0].device}
-        outputs.append(torch.empty_permuted(shape, order, **kind))
-    return outputs
-
-
-def _fused_setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    text, tensors, numbers = inputs
-    _remember(ctx, FlatGraph.parse(text), _interleaved(FlatGraph.parse(text), tensors, numbers))
-
-
-def _fused_backward(ctx: Any, grads: Sequence[Any]) -> tuple[Any, ...]:
-    needed = _interleaved(ctx.graph, ctx.needs_input_grad[1], [False] * len(ctx.numbers))
-    found = zip(_input_gradients(ctx, grads, needed), ctx.graph.leaves, strict=True)
-    # PyTorch takes a list of numbers as one input, but an empty one as a list of none.
-    numbers: Any = None if any(leaf.op == "number" for leaf in ctx.graph.leaves) else []
-    return None, [gradient for gradient, leaf in found if leaf.op == "array"], numbers
-
-
-torch.library.impl("eltwise::fused", ("cpu", "cuda"), _fused)
-torch.library.register_fake("eltwise::fused", _fused_fake)
-torch.library.register_autograd("eltwise::fused", _fused_backward, setup_context=_fused_setup)
