@@ -94,7 +94,9 @@ def test_what_is_selected_away_gets_zero_from_an_infinite_gradient():
 
 
 @pytest.mark.parametrize(
-    "op", [ew.tanh, ew.sigmoid, ew.silu, ew.fuse(lambda x: ew.gelu(x, "tanh"))], ids=range(4)
+    "op",
+    [ew.tanh, ew.sigmoid, ew.silu, ew.gelu, ew.fuse(lambda x: ew.gelu(x, "tanh"))],
+    ids=range(5),
 )
 def test_slopes_and_curvatures_keep_their_tails(op):
     x = np.float32([-30, -9, -5, 5, 9, 30])
@@ -108,6 +110,12 @@ def test_a_gated_slope_shares_its_exponential_with_the_value():
     x = jnp.ones(8)
     both = jax.jit(lambda x: (ew.silu(x), jax.grad(lambda x: ew.silu(x).sum())(x)))
     assert both.lower(x).compile().as_text().count(" exponential(") == 1
+
+
+@pytest.mark.parametrize("op", [ew.sigmoid, ew.gelu])
+def test_a_slope_takes_one_exponential(op):
+    slope = jax.jit(jax.vmap(jax.grad(op)))
+    assert slope.lower(jnp.ones(8)).compile().as_text().count(" exponential(") == 1
 
 
 def test_higher_derivatives_against_finite_differences(rng):
@@ -167,6 +175,16 @@ def test_numbers_and_integers_stay_exact_without_float64():
     ):
         assert found.tolist() == [False, True]
     assert ew.clamp(jnp.ones(1), -1e300, 1e300) == 1
+
+
+def test_signed_and_unsigned_integers_are_compared_exactly():
+    signed, unsigned = (
+        np.int32([[-(2**31)], [-1], [0], [2**24]]),
+        np.uint32([0, 2**24 + 1, 2**32 - 1]),
+    )
+    for name in ("equal", "not_equal", "less", "less_equal", "greater"):
+        for a, b in ((signed, unsigned), (unsigned, signed)):
+            assert (getattr(ew, name)(jnp.asarray(a), b) == getattr(np, name)(a, b)).all()
 
 
 def test_a_new_number_compiles_nothing_and_a_changed_global_is_followed(caplog):

@@ -10,12 +10,12 @@ from jax import lax
 
 from eltwise.arrays.ndarray import NUMPY, numpy_type
 from eltwise.calls.host_terms import largest_terms
-from eltwise.graph import primitives as prim
 from eltwise.graph.derive import values_only
 from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from eltwise.graph.node import Node, number, rewrite, substitute, topological, with_args
+from eltwise.graph.node import Node, number, rewrite, substitute, topological
 from eltwise.graph.symbol import Symbol, convert, truth
 from eltwise.hosts.flat import FlatGraph, KernelRoute, slot_of
+from eltwise.hosts.jax.cheaper import cheaper
 from eltwise.hosts.replay import LOGICAL, in_common_operations
 from eltwise.locking import COMPILE_LOCK
 
@@ -34,11 +34,6 @@ def _nextafter(x: jax.Array, towards: jax.Array, stored: DType | None = None) ->
     return jnp.nextafter(x.astype(dtype), towards.astype(dtype)).astype(x.dtype)
 
 
-def _sech_squared(x: jax.Array) -> jax.Array:
-    decay = jnp.exp(-2 * abs(x))
-    return 4 * decay / ((1 + decay) * (1 + decay))
-
-
 # The operations that are not simply `jnp.<name>`.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "detach": lax.stop_gradient,
@@ -48,7 +43,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "erfc": lax.erfc,
     "erfinv": lax.erf_inv,
     "sigmoid": lax.logistic,
-    "sech_squared": _sech_squared,
 }
 
 
@@ -65,7 +59,7 @@ class Replay:
                 flat, leaves = FlatGraph.of(terms, (FLOAT64,) * len(terms))
                 self._terms = flat.dispatcher(KernelRoute(NUMPY)), list(map(slot_of, leaves))
                 values = substitute(values, _as_numbers(terms, first=len(graph.leaves)))
-            self._roots = in_common_operations(rewrite(values, _cheaper), own=_OPERATIONS)
+            self._roots = in_common_operations(rewrite(values, cheaper), own=_OPERATIONS)
             self._integers = _compared_with_integers(self._roots)
         self._compiled = jax.jit(self._evaluate, inline=True)
 
@@ -97,10 +91,8 @@ class Replay:
                     return jnp.asarray(np.array(item.attr).astype(jax_type(item.dtype)))
             if item.op == "convert":
                 return args[0].astype(jax_type(item.dtype))
-            if item.op in _COMPARISONS:  # float32, which may be all there is, confuses integers
-                a, b = map(unconverted, item.args)
-                is_exact = jnp.result_type(a) == jnp.result_type(b) in (jnp.int32, jnp.uint32)
-                args = [a, b] if is_exact else args
+            if item.op in _COMPARISONS:
+                args = _exactly_comparable(*map(unconverted, item.args)) or args
             operation = _OPERATIONS.get(item.op) or getattr(jnp, _RENAMED.get(item.op, item.op))
             return operation(*args, *([] if item.attr is None else [item.attr]))
 
@@ -121,16 +113,6 @@ def stretched(value: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
     return value
 
 
-def _cheaper(old: Node, args: tuple[Node, ...]) -> Node:
-    """What suits XLA. It never differentiates this graph, so only the values count."""
-    if old.op == "fma" and args[1].op == "sigmoid_complement" and args[2].is_constant(1):
-        # Beside that 1 the complement's tail is lost anyway, so it needs no second exponential.
-        return prim.fma(Symbol(args[0]), 1 - prim.sigmoid(Symbol(args[1].args[0])), 1).node
-    if old.op == "le" and args[0].op == "maximum" and args[0].args[1] is args[1]:  # ReLU's mask
-        return with_args(old, args[0].args)
-    return with_args(old, args)
-
-
 def _as_numbers(terms: Sequence[Node], first: int) -> dict[Node, Node]:
     numbers = {term: Symbol(number(slot)) for slot, term in enumerate(terms, first)}
     return {
@@ -143,6 +125,18 @@ def _unconverted(item: Node) -> Node:
     while item.op == "convert":
         item = item.args[0]
     return item
+
+
+def _exactly_comparable(a: Any, b: Any) -> list[Any] | None:
+    """32-bit integers in one integer type. float32, which may be all there is, rounds them."""
+    types = {jnp.result_type(a).name, jnp.result_type(b).name}
+    if not types <= {"int32", "uint32"}:
+        return None
+    if len(types) == 1:
+        return [a, b]
+    # A negative one is less than any that is unsigned, as 0 is less than 1.
+    has_negative = (a < 0) | (b < 0)
+    return [jnp.where(has_negative, x >= 0, x.astype(jnp.uint32)) for x in (a, b)]
 
 
 def _compared_with_integers(roots: Sequence[Node]) -> dict[Node, DType]:
