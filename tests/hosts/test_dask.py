@@ -23,7 +23,7 @@ def _one_thread():
 
 def randomly_chunked(rng):
     def cuts(extent):
-        edges = np.sort(rng.integers(0, extent + 1, rng.integers(3) if extent > 1 else 0))
+        edges = np.sort(rng.integers(0, extent + 1, rng.integers(3)))
         return tuple(np.diff([0, *edges, extent]).tolist())  # uneven, and sometimes empty
 
     return lambda x: da.from_array(x, chunks=tuple(map(cuts, x.shape)))
@@ -187,3 +187,17 @@ def test_an_array_larger_than_the_memory_of_a_cluster(tmp_path):
     assert_same_bits(highest, 3 * scale)
     assert_same_bits(lowest, 3 * scale)
     assert (total == 9 << 16).all()
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_the_empty_chunks_that_a_filter_leaves_around_one_row_or_none(count):
+    x = np.arange(12.0).reshape(6, 2)
+    lazy = da.from_array(x, chunks=2)
+    rows = lazy[(lazy[:, 0] == 4) & bool(count)].compute_chunk_sizes()
+    kept = x[2 : 2 + count]
+    for other in (x[:1], x[:, None]):
+        own = da.from_array(other, chunks=2)
+        assert_close(computed(ew.multiply(rows, own)), kept * other, 0)
+        found = ew.multiply.backward(rows, own, grad=rows)
+        for actual, wanted in zip(found, ew.multiply.backward(kept, other, grad=kept), strict=True):
+            assert_close(computed(actual), wanted, 0)

@@ -39,7 +39,9 @@ class Step(NamedTuple):
         """The axes along which a target is summed, or which it lacks."""
         lacking = len(self.shape) - len(target.shape)
         axes = enumerate(self.shape)
-        return tuple(axis for axis, n in axes if axis < lacking or target.shape[axis - lacking] != n)
+        return tuple(
+            axis for axis, n in axes if axis < lacking or target.shape[axis - lacking] != n
+        )
 
 
 class Composition:

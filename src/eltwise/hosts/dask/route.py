@@ -50,6 +50,7 @@ class _Layers(Composition):
         arrays = [_lazy(item) for item in inputs if type(item) is not float]
         if not arrays or broadcast(list(map(_DASK.shape, arrays))) != step.shape:
             arrays += _templates(step.shape, operands)
+        arrays = list(map(_broadcastable, arrays))
         sums = [step.summed_axes(target) for target in step.targets]
         # Each chunk's share of a sum is kept wide, so that the total is rounded once.
         types = [FLOAT64 if axes else t.dtype for axes, t in zip(sums, step.targets, strict=True)]
@@ -116,6 +117,16 @@ class _Layers(Composition):
 
 def _lazy(array: Any) -> Any:
     return array if isinstance(array, da.Array) else da.from_array(array, chunks=-1, asarray=False)
+
+
+def _broadcastable(array: Any) -> Any:
+    """A filter leaves empty chunks. Dask cannot broadcast or align those on an axis this short."""
+    axes = [n for n, extent in enumerate(array.shape) if extent <= 1 and array.numblocks[n] > 1]
+    if not axes:
+        return array
+    if array.size == 0:  # which `rechunk` may leave as it is
+        return da.zeros_like(array, chunks=-1)
+    return array.rechunk(dict.fromkeys(axes, -1))
 
 
 def _templates(shape: Shape, operands: Sequence[Any]) -> list[Any]:
