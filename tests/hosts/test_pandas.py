@@ -113,3 +113,22 @@ def test_mistakes(frame):
         product(frame.a[:1], np.ones(3))
     with pytest.raises(ew.ArgumentTypeError, match="nullable float16"):
         ew.exp(frame.a.astype("Float32"), dtype="float16")
+
+
+def test_a_position_among_labels_that_differ_is_refused():
+    affine = ew.fuse(lambda x, scale, shift: x * scale + shift)
+    x, scale = pd.DataFrame([[1.0, 2]], columns=["b", "a"]), np.array([1.0, 10])
+    shift = pd.Series({"a": 0.5, "b": 0.25})
+    with pytest.raises(ew.ArgumentError, match="`scale` goes by position along 'columns'"):
+        affine(x, scale, shift)
+    assert affine(x, scale, shift[x.columns]).to_numpy().tolist() == [[1.25, 20.5]]
+    pd.testing.assert_frame_equal(affine(x, scale[1:], shift), x * 10 + shift)
+
+
+def test_the_order_of_a_grad_does_not_move_what_goes_by_position():
+    x, scale = pd.DataFrame([[1.0, 2], [3, 4]], ["r", "q"], ["b", "a"]), np.array([1.0, 10])
+    dx, dscale = ew.multiply.backward(x, scale, grad=x.iloc[::-1, ::-1])
+    pd.testing.assert_frame_equal(dx, x * scale)
+    assert dscale.tolist() == [10, 20]
+    with pytest.raises(ew.ArgumentError, match="goes by position"):
+        ew.multiply.backward(x, scale, grad=x[["a"]])

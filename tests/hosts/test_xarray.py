@@ -181,3 +181,22 @@ def test_what_xarray_could_not_label_or_would_not_broadcast(rng):
         assert_identical(product(a, a), a * a)
         with pytest.raises(ew.ArgumentError, match="arithmetic_broadcast"):
             product(a, a[0])
+
+
+@pytest.mark.parametrize("join", ["inner", "outer"])
+@pytest.mark.parametrize("bare", [np.array, lambda x: xr.DataArray(x, dims="lat")])
+def test_the_order_of_a_grad_does_not_move_what_goes_by_position(bare, join):
+    x, scale = xr.DataArray([1.0, 2, 3], {"lat": [20, 0, 10]}), bare([1.0, 10, 100])
+    with xr.set_options(arithmetic_join=join):
+        dx, dscale = product.backward(x, scale, grad=x.sortby("lat"))
+        assert_identical(dx, x * scale)
+        assert np.asarray(dscale).tolist() == [1, 4, 9]
+        with pytest.raises(ew.ArgumentError, match=r"`grad` lacks .* 'lat'.*`b` goes by position"):
+            product.backward(x, scale, grad=x.assign_coords(lat=[0, 10, 30]))
+
+
+def test_a_gradient_keeps_its_type_where_no_label_is_shared():
+    x = xr.DataArray(np.float32([1, 2]), {"lat": [0, 1]})
+    for own in (x, x.chunk(1)):
+        dx, _ = product.backward(own, x.assign_coords(lat=[5, 6]), grad=1.0)
+        assert (dx.dtype, dx.values.tolist()) == (np.float32, [0, 0])

@@ -4,9 +4,10 @@ The operands are aligned, and viewed with one axis for each name in the call. Wh
 makes an ordinary call, on whichever library's arrays those are, and the results get labels back.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +92,10 @@ class LabelledCall:
         """The values on common labels along all but `self.split`."""
         raise NotImplementedError
 
+    def taken(self, value: Any, dim: Hashable, places: Any) -> Any:
+        """The entries at these positions along a dimension."""
+        raise NotImplementedError
+
     def labels_of(self, value: Any, dim: Hashable) -> Any:
         """A pandas index, or None."""
         raise NotImplementedError
@@ -118,12 +123,69 @@ class LabelledCall:
 
         dtypes = [self.dtype_of(self._values[leaf]) for leaf in self._dims]
         if len(self._dims) > 1:
-            aligned = self.align([self._values[leaf] for leaf in self._dims])
-            for leaf, value in zip(self._dims, aligned, strict=True):
-                self._values[leaf] = value
-            self._check_split_labels(aligned)
+            self._keep_positions()
+            aligned = self._align(list(self._dims))
+            self._check_split_labels()
             if dtypes != list(map(self.dtype_of, aligned)):  # integers that now hold NaN
                 self._plan()
+
+    def _align(self, leaves: list[int]) -> list[Any]:
+        values = [self._values[leaf] for leaf in leaves]
+        aligned = self.align(values) if len(values) > 1 else values
+        for leaf, value in zip(leaves, aligned, strict=True):
+            self._values[leaf] = value
+        return aligned
+
+    def _keep_positions(self) -> None:
+        """Aligning must not move an input's entries away from those of an operand without labels.
+
+        So beside one the inputs must agree, and `grad` is put in their order.
+        """
+        inputs = [n for n in self._dims if self.names[n] not in (*_NOT_INPUTS, "output")]
+        inputs = inputs or [n for n in self._dims if self.names[n] == "output"]
+        followers = [n for n in self._dims if n not in inputs and self.names[n] != "out"]
+        dims = [dim for dim in self.dims if dim not in self.split]
+        for dim in dims:
+            bare = [name for name in self._by_position(dim) if name not in (*_NOT_INPUTS, "output")]
+            indexes = self._indexes(inputs, dim) if bare else []
+            if not all(index.equals(indexes[0]) for index in indexes):
+                raise ArgumentError(
+                    f"`{bare[0]}` goes by position along {dim!r}, where the labels of the other "
+                    "arguments differ. Give it labels too, or align them first."
+                )
+        if followers:
+            self._align(inputs)
+            for dim, leaf in product(dims, followers):
+                if indexes := self._indexes(inputs, dim):
+                    self._follow(leaf, dim, indexes[0])
+
+    def _indexes(self, leaves: Iterable[int], dim: Hashable) -> list[Any]:
+        found = (self.labels_of(self._values[leaf], dim) for leaf in leaves)
+        return [index for index in found if index is not None]
+
+    def _follow(self, leaf: int, dim: Hashable, labels: Any) -> None:
+        own = self.labels_of(self._values[leaf], dim)
+        if own is None or own.equals(labels):
+            return
+        has_same_levels = own.nlevels == labels.nlevels == 1 or own.names == labels.names
+        if own.is_unique and has_same_levels and ((places := own.get_indexer(labels)) >= 0).all():
+            self._values[leaf] = self.taken(self._values[leaf], dim, places)
+        elif bare := self._by_position(dim):
+            raise ArgumentError(
+                f"`{self.names[leaf]}` lacks some of the result's labels along {dim!r}, where "
+                f"`{bare[0]}` goes by position. Reindex `{self.names[leaf]}` like the result."
+            )
+
+    def _by_position(self, dim: Hashable) -> list[str]:
+        """The names of the arguments that have several entries along a dimension, but no labels."""
+
+        def is_bare(leaf: int, value: Any) -> bool:
+            shape = value.shape if _SHAPES.is_array(value) else ()
+            extents = dict(zip(self._dims.get(leaf, self.dims)[::-1], shape[::-1], strict=False))
+            has_labels = leaf in self._dims and self.labels_of(value, dim) is not None
+            return extents.get(dim, 1) > 1 and not has_labels
+
+        return [self.names[n] for n, value in enumerate(self.originals) if is_bare(n, value)]
 
     @cached_property
     def _data(self) -> list[Any]:
@@ -195,12 +257,12 @@ class LabelledCall:
                 split.add(dim)
         return split
 
-    def _check_split_labels(self, values: Sequence[Any]) -> None:
+    def _check_split_labels(self) -> None:
         """A split dimension has several lengths, so it is not aligned, but must not need to be."""
         for dim in self.split:
             first: dict[int, Any] = {}
-            for labels in (self.labels_of(value, dim) for value in values):
-                if labels is not None and not labels.equals(first.setdefault(len(labels), labels)):
+            for labels in self._indexes(self._dims, dim):
+                if not labels.equals(first.setdefault(len(labels), labels)):
                     raise ArgumentError(
                         f"the formula splits {dim!r}, along which the arguments' labels differ. "
                         "Align them first."

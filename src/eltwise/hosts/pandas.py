@@ -99,6 +99,9 @@ class _PandasCall(LabelledCall):
         missing = value.isna().to_numpy(bool)
         return np.ma.MaskedArray(value.to_numpy(dtype, na_value=dtype.type(0)), missing)
 
+    def taken(self, value: Any, dim: Hashable, places: Any) -> Any:
+        return value.take(places, axis=self._axis(value, dim))
+
     def labels_of(self, value: Any, dim: Hashable) -> Any:
         return dict(zip(self.dims_of(value) or (), value.axes, strict=True)).get(dim)
 

@@ -44,6 +44,9 @@ class _XarrayCall(LabelledCall):
         pairs = zip(self.names, self.originals, strict=True)
         return [value for name, value in pairs if name == "out" and value is not None]
 
+    def taken(self, value: Any, dim: Hashable, places: Any) -> Any:
+        return value.isel({dim: places})
+
     def labels_of(self, value: Any, dim: Hashable) -> Any:
         return value.indexes.get(dim) if isinstance(value, xr.DataArray) else None
 
@@ -93,7 +96,8 @@ class _XarrayCall(LabelledCall):
             aligned.xindexes[k].equals(indexes[k]) for k in indexes
         ):
             found = xr.DataArray(data, aligned.coords, aligned.dims)
-            data = found.reindex_like(original, copy=False, fill_value=0).data
+            whole = found.reindex_like(original, copy=False, fill_value=0)
+            data = whole.data.astype(data.dtype, copy=False)  # int64 if no label was shared
         return _array(data, original.coords, original.dims, original.name)
 
 
