@@ -1,6 +1,7 @@
 """What formulas may be written with, and what they may read."""
 
 import copy
+import enum
 import functools
 import pickle
 import types
@@ -108,6 +109,20 @@ def test_whatever_else_a_formula_reads_is_followed():
     assert [op(ONE)[0] for op in ops * 2] == [2] * 22
     scale = table["scale"] = items[0] = config.inner.scale = Model.scale = 3.0
     assert [op(ONE)[0] for op in ops * 2] == [3] * 22
+
+
+def test_a_number_is_followed_through_numpys_wrappers_and_an_enum():
+    scale = 2.0
+    vectorized, ufunc = np.vectorize(lambda _: scale), np.frompyfunc(lambda _: scale, 1, 1)
+    mode = enum.Enum("Mode", {"ONLY": 1, "scale": property(lambda _: scale)}).ONLY
+    ops = [
+        ew.fuse(lambda x: x * float(vectorized(0))),
+        ew.fuse(lambda x: x * ufunc(0)),
+        ew.fuse(lambda x: x * mode.scale),
+    ]
+    assert [op(ONE)[0] for op in ops] == [2] * 3
+    scale = 3.0
+    assert [op(ONE)[0] for op in ops] == [3] * 3
 
 
 def test_a_replaced_function_is_followed():

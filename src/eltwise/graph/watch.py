@@ -116,7 +116,7 @@ class Watch:
             self._opaque |= _is_random(value.__name__, *attributes)
             return
         self.guards.append((getter, value))
-        if attributes and not isinstance(value, _IMMUTABLE):
+        if attributes and (isinstance(value, enum.Enum) or not isinstance(value, _IMMUTABLE)):
             self._follow_chain(partial(getattr, value, attributes[0]), attributes[1:])
         else:
             if isinstance(value, FunctionType) and not _is_from_library(value):  # for reloaders
@@ -134,7 +134,9 @@ def _refuse_own_derivative(method: MethodType) -> None:
 
 
 def _is_from_library(value: object) -> bool:
-    if isinstance(value, np.ufunc) or any(value is kind for kind in (float, int, bool)):
+    if isinstance(value, np.ufunc | np.vectorize):  # either may run the user's function
+        return isinstance(value, np.ufunc) and not value.__name__.endswith("(vectorized)")
+    if any(value is kind for kind in (float, int, bool)):
         return True
     if isinstance(value, ModuleType):
         module = value.__name__
