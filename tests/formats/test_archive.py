@@ -177,37 +177,30 @@ def test_a_built_in_with_a_setting_that_json_lacks_is_saved_as_a_graph(path):
     assert_computes_the_same(reloaded(layer, path), layer, POINTS)
 
 
-def test_a_branch_on_three_different_types_is_kept(path):
-    types = (np.float16, np.float32, np.float64)
-    op = ew.fuse(lambda a, b, c: a + b + c if (a.dtype, b.dtype, c.dtype) == types else a * b * c)
-    assert reloaded(Layer("f", op), path)(*(np.ones(1, dtype) for dtype in types)) == 3
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        "float16 float32 float64 float16",
-        "float16 bool float64",
-        "float32 float16 float32 float16 float64",
-        "float16 float32 float64 float16 float32 float64",
-    ],
-)
-def test_a_branch_on_any_mixture_of_types_is_kept_or_refused(path, names):
-    types = list(map(np.dtype, names.split()))
+def _with_a_branch_for(types, path):
+    """A loaded sum that is negated for just these types, and arguments of those."""
 
     @ew.fuse
     def op(*arrays):
         is_special = all(x.dtype == dtype for x, dtype in zip(arrays, types, strict=True))
         return sum(arrays) * (-1 if is_special else 1)
 
-    inputs = [f"x{n}" for n in range(len(types))]
-    twin = reloaded(Layer("f", op, inputs=inputs), path)
+    twin = reloaded(Layer("f", op, inputs=[f"x{n}" for n in range(len(types))]), path)
     assert twin(*[np.ones(1, np.float32)] * len(types)) == len(types)
-    try:
-        found = twin(*(np.ones(1, dtype) for dtype in types))
-    except ArgumentTypeError as error:
-        found = "refused" if len(types) > 4 and "not saved for" in str(error) else error
-    assert str(found) in ("refused", f"[-{len(types)}.]")
+    return twin, [np.ones(1, dtype) for dtype in types]
+
+
+@pytest.mark.parametrize("types", ["f2 f4 f8", "f2 ? f8", "f2 f4 f8 f2"])
+def test_a_branch_on_a_mixture_of_types_is_kept(path, types):
+    twin, arrays = _with_a_branch_for(types.split(), path)
+    assert twin(*arrays) == -len(arrays)
+
+
+@pytest.mark.parametrize("types", ["f4 f2 f4 f2 f8", "f2 f4 f8 f2 f4 f8"])
+def test_a_branch_among_too_many_mixtures_is_refused(path, types):
+    twin, arrays = _with_a_branch_for(types.split(), path)
+    with pytest.raises(ArgumentTypeError, match="not saved for"):
+        twin(*arrays)
 
 
 def test_reading_one_type_among_many_leaves_every_mixture_usable(path):

@@ -156,6 +156,15 @@ def test_a_network_runs_in_place_and_is_written_back(opened, path, rng):
     ]
 
 
+def test_a_loss_weight_follows_its_output_to_another_place(opened, path):
+    net = opened(BLOCK)
+    net.outputs = net.outputs[::-1]
+    save(net, path)
+    written = json.loads(path.read_bytes())
+    assert written["outputs"] == BLOCK["outputs"][::-1]
+    assert written["operators"][-1]["outputs"] == ["cost"]
+
+
 @pytest.mark.parametrize("output", [{"name": "cost", "loss_weight": 2}, "loss"], ids=str)
 def test_a_loss_that_is_computed_in_place_stays_one(opened, path, output):
     name = output if isinstance(output, str) else output["name"]

@@ -36,9 +36,5 @@ def kinds(path):
     return [node.op_type for node in onnx.load(path).graph.node if node.op_type != "Constant"]
 
 
-def as_tuple(result):
-    return result if isinstance(result, tuple) else (result,)
-
-
 def type_of(info):
     return helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)

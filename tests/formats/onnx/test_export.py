@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eltwise as ew
 from eltwise.errors import FormatError
 from eltwise.op import CATALOGUE
-from tests.formats.onnx.models import as_tuple, kinds, model_file, run
+from tests.formats.helpers import as_tuple
+from tests.formats.onnx.models import kinds, model_file, run
 from tests.formats.random_formulas import random_formula
 from tests.helpers import normal, snake
 

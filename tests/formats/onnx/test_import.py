@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 import eltwise as ew
 from eltwise.errors import FormatError
-from tests.formats.onnx.models import as_tuple, model_file, run, with_all_tensors
+from tests.formats.helpers import as_tuple
+from tests.formats.onnx.models import model_file, run, with_all_tensors
 from tests.helpers import normal
 
 X = np.float32([-2, -0.5, 0, 0.5, 1, 3])

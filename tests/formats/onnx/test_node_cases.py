@@ -11,7 +11,8 @@ from onnx.backend.test.case import node as onnx_cases
 
 import eltwise as ew
 from eltwise.formats.onnx.operators import ELEMENT_WISE
-from tests.formats.onnx.models import as_tuple, type_of
+from tests.formats.helpers import as_tuple
+from tests.formats.onnx.models import type_of
 
 OURS = ("float16", "bfloat16", "float32", "float64", "bool")
 KINDS = sorted(kind for kind in ELEMENT_WISE if onnx.defs.has(kind))
