@@ -28,17 +28,17 @@ def run(*command: str | Path, **options: object) -> None:
     subprocess.run(command, check=True, **options)
 
 
-def pip(*arguments: str | Path) -> None:
+def pip(python: str, *arguments: str | Path) -> None:
     # On a PYTHONPATH, pip would take the checkout for part of the environment.
-    run(sys.executable, "-I", "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments)
+    run(python, "-I", "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments)
 
 
 def check(python: str, requirements: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        run(python, "-m", "venv", "--without-pip", folder)
+        run(python, "-m", "venv", folder)  # with its own pip, since ours may be too old for it
         scripts = Path(folder, "Scripts" if os.name == "nt" else "bin")
         own = shutil.which("python", path=scripts)
-        pip("--python", own, "install", "--no-compile", "--only-binary=:all:", *requirements)
+        pip(own, "install", "--no-compile", "--only-binary=:all:", *requirements)
         bare = {"PATH": "", "ELTWISE_CACHE_DIR": str(Path(folder, "cache"))}
         run(own, "-I", "-W", "error", JOB, cwd=folder, env=os.environ | bare)
         run(scripts / "eltwise", "info", cwd=folder, env=bare, stdout=subprocess.DEVNULL)
@@ -51,7 +51,7 @@ def main() -> int:
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
-        pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+        pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
         (wheel,) = map(str, Path(folder).iterdir())
         for name, python, requirements in [
             ("wheel", sys.executable, [wheel]),
