@@ -99,10 +99,10 @@ def test_the_base_install_is_enough_except_to_plot():
     assert "NumPy is left out: it has no erf" in finish(start(*lines[3].split(), setup=without))[1]
     status, _, message = finish(start("explain", "gelu", "--plot", "p.png", setup=without))
     assert status == 1
-    assert "pip install 'eltwise[cli]'" in message
+    assert "pip install matplotlib" in message
     status, _, message = finish(start("run", "x", "x=r.safetensors", setup=without))
     assert status == 1
-    assert "pip install 'eltwise[files]'" in message
+    assert "pip install safetensors" in message
 
 
 def test_a_warning_is_one_line():

@@ -7,6 +7,7 @@ import pytest
 
 import eltwise as ew
 from eltwise.formats import atomic, limits, load, save
+from eltwise.formats.table import FORMATS
 from eltwise.layers import Layer
 from tests.helpers import run_python
 
@@ -85,14 +86,20 @@ def test_too_much_text_is_refused_unread(tmp_path):
         load(path)
 
 
-def test_a_missing_package_names_the_extra():
-    printed = run_python("""
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_names_the_missing_packages_and_they_are_enough(name):
+    printed = run_python(f"""
         import sys
-        sys.modules["msgspec"] = None
-        from eltwise.formats import load
+        from pathlib import Path
+        from eltwise.formats.table import module_for
+        modules = dict(msgspec="msgspec", safetensors="safetensors", protobuf="google", onnx="onnx")
+        sys.modules.update(dict.fromkeys(modules.values()))
         try:
-            load("a.eltwise")
+            module_for(Path(), {name!r})
         except ImportError as error:
-            print(error)
+            packages = str(error).partition("pip install ")[2].split()
+        for package in packages + ["protobuf"] * ("onnx" in packages):  # which pip brings along
+            del sys.modules[modules[package]]
+        print(module_for(Path(), {name!r}).__name__)
     """)
-    assert printed.endswith("pip install 'eltwise[files]'")
+    assert printed == FORMATS[name].module

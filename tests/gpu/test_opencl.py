@@ -115,5 +115,5 @@ def test_devices_are_listed_and_a_missing_one_says_what_to_install(queue, tmp_pa
     """
     opencl, cuda, other = run_python(code, OCL_ICD_VENDORS=str(tmp_path)).splitlines()
     assert "pocl-opencl-icd" in opencl
-    assert "eltwise[cuda]" in cuda
+    assert "pip install cuda-bindings nvidia-cuda-nvrtc" in cuda
     assert "Choose among ['cpu']" in other

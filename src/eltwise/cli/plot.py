@@ -41,8 +41,8 @@ def save_plot(
     except ArgumentError as error:
         raise ArgumentError(f"--plot needs a result for each value of {along}. {error}") from None
 
-    with optional("matplotlib", "cli").rc_context({"text.parse_math": False}):
-        figure = optional("matplotlib.figure", "cli").Figure((9, 3.8), layout="constrained")
+    with optional("matplotlib", "matplotlib").rc_context({"text.parse_math": False}):
+        figure = optional("matplotlib.figure", "matplotlib").Figure((9, 3.8), layout="constrained")
         for axes, title, results in zip(
             figure.subplots(1, 2), ("Value", "Slope"), curves, strict=True
         ):

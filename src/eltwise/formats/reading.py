@@ -44,14 +44,13 @@ def within(place: object) -> Iterator[None]:
         raise FormatError(f"{place}: {error}") from cause
 
 
-def optional(module: str, extra: str) -> ModuleType:
-    """Import a module that needs the packages of one of our extras."""
+def optional(module: str, packages: str) -> ModuleType:
+    """Import a module that needs these packages, which are named as pip knows them."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("eltwise"):
             raise
         raise ModuleNotFoundError(
-            f"This needs the package {error.name}. Install it: pip install 'eltwise[{extra}]'",
-            name=error.name,
+            f"This needs a package that is missing: pip install {packages}", name=error.name
         ) from None

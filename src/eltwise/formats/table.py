@@ -22,14 +22,14 @@ from eltwise.formats.reading import optional
 class Format(NamedTuple):
     module: str
     suffixes: tuple[str, ...]
-    extra: str = "files"
+    packages: str
 
 
 FORMATS = {
-    "eltwise": Format("eltwise.formats.archive", (".eltwise",)),
-    "dlprimitives": Format("eltwise.formats.dlprimitives", (".json", ".js")),
-    "lbann": Format("eltwise.formats.lbann", (".prototext", ".pb", ".protobin")),
-    "mila": Format("eltwise.formats.mila", (".mila",)),
+    "eltwise": Format("eltwise.formats.archive", (".eltwise",), "msgspec safetensors"),
+    "dlprimitives": Format("eltwise.formats.dlprimitives", (".json", ".js"), "msgspec"),
+    "lbann": Format("eltwise.formats.lbann", (".prototext", ".pb", ".protobin"), "protobuf"),
+    "mila": Format("eltwise.formats.mila", (".mila",), "msgspec"),
     "onnx": Format("eltwise.formats.onnx", (".onnx",), "onnx"),
 }
 
@@ -45,4 +45,4 @@ def module_for(path: Path, format: str | None) -> ModuleType:
     entry = FORMATS.get(by_suffix[path.suffix.lower()] if format is None else str(format).lower())
     if entry is None:
         raise ArgumentError(f"{format!r} is not a format. Choose among {names}.")
-    return optional(entry.module, entry.extra)
+    return optional(entry.module, entry.packages)

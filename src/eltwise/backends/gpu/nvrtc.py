@@ -25,7 +25,8 @@ def library() -> Any:
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
         raise DeviceError(
-            f"CUDA kernels need NVIDIA's bindings and NVRTC ({error}): pip install 'eltwise[cuda]'."
+            f"CUDA kernels need NVIDIA's bindings and NVRTC ({error}): "
+            "pip install cuda-bindings nvidia-cuda-nvrtc"
         ) from None
     return nvrtc
 

@@ -19,7 +19,7 @@ def all_devices() -> list[Any]:
     try:
         import pyopencl as cl
     except ImportError:
-        raise DeviceError("OpenCL needs PyOpenCL: pip install 'eltwise[opencl]'.") from None
+        raise DeviceError("OpenCL needs PyOpenCL: pip install pyopencl") from None
     try:
         return [device for platform in cl.get_platforms() for device in platform.get_devices()]
     except cl.Error as error:

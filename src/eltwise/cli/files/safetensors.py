@@ -53,7 +53,7 @@ def read(path: Path) -> Contents:
 
 def _parse(path: Path) -> tuple[dict[str, _Stored], Any]:
     """The arrays, and the metadata."""
-    library = optional("safetensors", "files")
+    library = optional("safetensors", "safetensors")
     with open_regular(path) as file:
         whole = mapped(file)
     try:
