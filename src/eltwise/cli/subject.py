@@ -32,6 +32,7 @@ class Subject(NamedTuple):
             values = sources.assigned(words, self.inputs, self.parameters)
         except ArgumentError:
             self._refuse_if_misspelt()
+            self._refuse_settings(words)
             raise
         if not values:
             self._refuse_if_misspelt()
@@ -42,6 +43,18 @@ class Subject(NamedTuple):
         if self.inputs == (self.title,) and not self.outputs:
             for close in difflib.get_close_matches(self.title.lower(), CATALOGUE, 1, cutoff=0.7):
                 raise ArgumentError(f"No built-in is called {self.title!r}. Did you mean {close}?")
+
+    def _refuse_settings(self, words: Sequence[str]) -> None:
+        """In `gelu approximate=tanh`, the second word belongs inside the call."""
+        name = self.title.partition("(")[0]
+        if name not in CATALOGUE or self.title != _plain_call(name):
+            return
+        for key, _, text in (word.partition("=") for word in words):
+            if key in CATALOGUE[name].formula.named and key not in self.inputs:
+                is_string = text.isalpha() and text not in ("True", "False", "None", "inf", "nan")
+                value = key if is_array_file(text) else repr(text) if is_string else text
+                call = _plain_call(name, f"{key}={value}")
+                raise ArgumentError(f'Write {key} in the formula: "{call}".')
 
     def complete(self, given: Mapping[str, Value]) -> dict[str, Value]:
         """Every argument of the op, in order."""
@@ -92,11 +105,15 @@ def formula_subject(text: str) -> Subject:
     """The bare name of a built-in stands for its call."""
     text = text.strip()
     if text in CATALOGUE:
-        text = f"{text}({', '.join(CATALOGUE[text].formula.required)})"
+        text = _plain_call(text)
     op = parse(text)
     if re.search(r"\^\s*-?[\d.]", text):
         raise ParseError("In a formula, ^ is exclusive or. For a power, write **.")
     return Subject(text, op, tuple(op.formula.named))
+
+
+def _plain_call(name: str, *keywords: str) -> str:
+    return f"{name}({', '.join([*CATALOGUE[name].formula.required, *keywords])})"
 
 
 def _whole(path: Path, format: str | None) -> Layer | Network:

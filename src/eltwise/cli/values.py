@@ -3,7 +3,6 @@
 import argparse
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +68,8 @@ class Sources:
 
     def value(self, text: str, name: str) -> Value:
         """Of an archive, the array that `text` names, or that is called `name`, or the only one."""
-        with suppress(ValueError):
-            return float(text)
+        if (number := _number(text)) is not None:
+            return number
         path, key = files.path_and_key(text.strip())
         if not files.is_array_file(path):
             raise ArgumentError(f"{name}: {text.strip()!r} is neither a number nor {files.KINDS}.")
@@ -92,6 +91,11 @@ class Sources:
     def _found_in(self, paths: Sequence[Path], wanted: Sequence[str]) -> dict[str, Value]:
         owners: dict[str, Path] = {}
         for path in paths:
+            if _number(str(path)) is not None:
+                raise ArgumentError(
+                    f"Say which input is {path}, with NAME={path}. The inputs still needed are "
+                    f"{listed(wanted)}."
+                )
             if not files.is_array_file(str(path)):
                 raise ArgumentError(
                     f"{str(path)!r} is neither NAME=VALUE nor {files.KINDS}. A formula or a "
@@ -109,6 +113,13 @@ class Sources:
                         f"Both {owners[name]} and {path} hold {name}. Choose with {name}=FILE."
                     )
         return {name: self._files[path][name]() for name, path in owners.items()}
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
 
 
 def declare_stand_ins(parser: argparse.ArgumentParser, default: Shape) -> None:
