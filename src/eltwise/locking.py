@@ -2,9 +2,19 @@
 
 import atexit
 import os
+import sys
 import threading
+import warnings
 
 COMPILE_LOCK = threading.RLock()
+
+# Repeated calls borrow references, and the pool reads reference counts.
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    warnings.warn(
+        "eltwise relies on the GIL. To call it from several threads, set PYTHON_GIL=1.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 class _LockAtExit:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import eltwise as ew
+from tests.faults.scripts import run_script
 from tests.helpers import assert_same_bits, normal, run_python, snake
 
 
@@ -58,6 +59,18 @@ def test_the_gil_is_released_while_a_kernel_runs():
         print(len(ticks) > before)
     """)
     assert output == "True"
+
+
+@pytest.mark.parametrize("has_gil", [True, False])
+def test_a_python_without_the_gil_is_warned(has_gil):
+    output = run_script(f"""
+        import sys, warnings
+        sys._is_gil_enabled = lambda: {has_gil}
+        with warnings.catch_warnings(record=True) as caught:
+            import eltwise
+        print([str(warning.message) for warning in caught])
+    """)
+    assert ("PYTHON_GIL=1" in output) != has_gil
 
 
 def test_the_thread_limit_comes_from_the_environment(monkeypatch):
