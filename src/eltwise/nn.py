@@ -1,7 +1,7 @@
 """`torch.nn` modules: one for any op, and the activations that have parameters."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from eltwise.ops.smooth import softplus
 
 
 class Fused(torch.nn.Module):
-    """Any op as a module. `forward` passes its inputs on, followed by what is given here.
+    """Any op or formula as a module. `forward` passes on its inputs, then what is given here.
 
     Each of `parameters` becomes a trainable parameter of that name, and is passed under it. With an
     `axis`, those of one dimension lie along that axis of the first input; otherwise they broadcast
@@ -23,14 +23,14 @@ class Fused(torch.nn.Module):
 
     def __init__(
         self,
-        op: Op,
+        op: Callable[..., Any],
         parameters: Mapping[str, torch.Tensor] | None = None,
         *,
         axis: int | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
-        self.op = op
+        self.op = op = op if isinstance(op, Op) else fuse(op)
         self.axis = axis
         self.settings = settings
         self.passed = tuple(parameters or ())
@@ -43,7 +43,7 @@ class Fused(torch.nn.Module):
             raise ArgumentError(f"Fused: `{tensors[0]}` is a tensor. Put it in `parameters`.")
         for name, value in (parameters or {}).items():
             if not isinstance(value, torch.nn.Parameter):  # one that is may be shared on purpose
-                value = torch.nn.Parameter(value.detach().clone())
+                value = torch.nn.Parameter(torch.as_tensor(value).detach().clone())
             self.register_parameter(name, value)
 
     def forward(self, x: torch.Tensor, *others: Any) -> Any:
@@ -57,7 +57,7 @@ class Fused(torch.nn.Module):
             return parameter
         if not -x.ndim <= self.axis < x.ndim:
             raise ArgumentError(
-                f"{self.op.__name__}: the input has no axis {self.axis} for channels."
+                f"{type(self).__name__}: the input has no axis {self.axis} for channels."
             )
         after = x.ndim - 1 - self.axis % x.ndim
         return parameter.view(-1, *[1] * after) if after else parameter
@@ -118,9 +118,13 @@ class XIELU(_Learnable):
     ) -> None:
         if alpha_p <= 0 or alpha_n <= beta:
             raise ArgumentError("XIELU: `alpha_p` must be above 0, and `alpha_n` above `beta`.")
-        raw_p, raw_n = (math.log(math.expm1(value)) for value in (alpha_p, alpha_n - beta))
+        raw_p, raw_n = map(_inverse_softplus, (alpha_p, alpha_n - beta))
         super().__init__(_raw_xielu, channels, axis, alpha_p=raw_p, alpha_n=raw_n)
         self.settings["beta"] = beta
+
+
+def _inverse_softplus(y: float) -> float:
+    return y + math.log(-math.expm1(-y))
 
 
 @fuse

@@ -39,3 +39,10 @@ def test_a_bound_method_stays_bound_and_compiled(function):
     x = torch.linspace(-2, 2, 5)
     assert torch.equal(torch.compile(function, backend=backend)(x), function(x))
     assert calls
+
+
+def test_a_bound_method_can_be_given_to_the_compiler_itself():
+    x = torch.linspace(-2, 2, 5)
+    assert torch.equal(torch.compile(ew.gelu.__call__, backend="eager")(x), ew.gelu(x))
+    (dx,) = torch.compile(ew.square.backward, backend="eager")(x, grad=x)
+    assert torch.equal(dx, 2 * x * x)

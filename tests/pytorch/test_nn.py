@@ -35,9 +35,10 @@ def test_learnable_activations_along_either_axis(kind, reference, axis):
     assert_close(*(torch.autograd.grad(y, parameters, x) for y in (actual, expected)))
 
 
-def test_xielu_starts_at_its_stated_coefficients():
+@pytest.mark.parametrize("alpha_p", [0.6, 1000.0])
+def test_xielu_starts_at_its_stated_coefficients(alpha_p):
     x = torch.randn(9)
-    assert_close(ew.nn.XIELU(alpha_p=0.6, alpha_n=0.9)(x), ew.xielu(x, 0.6, 0.9))
+    assert_close(ew.nn.XIELU(alpha_p=alpha_p, alpha_n=0.9)(x), ew.xielu(x, alpha_p, 0.9))
 
 
 def test_a_learnable_activation_keeps_a_narrow_input_narrow():
@@ -45,6 +46,13 @@ def test_a_learnable_activation_keeps_a_narrow_input_narrow():
     y = module(torch.randn(2, 3, dtype=torch.bfloat16))
     y.sum().backward()
     assert (y.dtype, module.alpha.grad.dtype) == (torch.bfloat16, torch.float32)
+
+
+def test_a_plain_function_is_fused_and_a_number_is_trained():
+    module = ew.nn.Fused(lambda x, gain: x * gain, {"gain": 2.0})
+    module(torch.ones(3)).sum().backward()
+    assert (module.gain.item(), module.gain.grad.item()) == (2, 3)
+    assert isinstance(module.op, ew.Op)
 
 
 def test_any_op_with_parameters_and_settings():
