@@ -27,9 +27,10 @@ LEAKED_BY_LLVMLITE = 2_000  # bytes of each compile's pass builder, which it nev
 )
 def test_once_the_caches_are_full_nothing_grows(workload, steps):
     command = [sys.executable, "-m", "tests.faults.growth", workload, str(steps)]
-    output = subprocess.check_output(command, cwd=ROOT)
-    print(output)
-    size, objects, mappings = map(int, output.split())
+    size, objects, mappings = map(int, subprocess.check_output(command, cwd=ROOT).split())
+    print(
+        f"\n{steps:,} more {workload} left {size:,} bytes, {objects} objects, {mappings} mappings"
+    )
     assert size < 2_000_000 + (steps * LEAKED_BY_LLVMLITE if workload == "formulas" else 0)
     assert objects < 1000
     assert mappings < 100
