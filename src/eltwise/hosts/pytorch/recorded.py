@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -48,15 +49,17 @@ class Recorded:
             gradients_of(formula, request, tuple(self._wanted))
         )
         self.saved_positions: list[Any] = [item.position for item in self._saved]
-        self.number_positions = [
+        self._number_positions = [
             item.position for item in arguments if item.layout is None and item.position is not None
         ]
+        self.pick_saved = _picker(self.saved_positions)
+        self.pick_numbers = _picker(self._number_positions)
         self.differentiate = Dispatcher(
             frozen, Direction(plan_backward, adapt=self._as_backward), route
         )
         # Where each entry of backward's result comes from: a gradient, or the None after them.
         places = {item.position: index for index, item in enumerate(self._wanted)}
-        self.arrangement = [-1, *(places.get(position, -1) for position in range(len(operands)))]
+        self.arrange = itemgetter(-1, *(places.get(at, -1) for at in range(len(operands))))
         self.entry: Callable[..., Any] = partial(_apply, self)
 
     def _as_backward(self, request: Request) -> Request:
@@ -64,7 +67,7 @@ class Recorded:
         grads, saved, numbers = request.args
         given = dict(
             zip(
-                (*self.saved_positions, *self.number_positions),
+                (*self.saved_positions, *self._number_positions),
                 (*saved[: len(self._saved)], *numbers),
                 strict=True,
             )
@@ -85,6 +88,13 @@ class Recorded:
             "lossless": True,
         }
         return Request(tuple(args), {}, options, request.library)
+
+
+def _picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """Takes those items as a tuple, without the cost of running any Python."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def choose_saved(gradients: Gradients) -> tuple[list[Operand], bool]:
@@ -128,21 +138,23 @@ class RecordedFunction(torch.autograd.Function):
     def forward(ctx: Any, plan: Recorded, *operands: Any) -> Any:
         result = plan.compute(*operands)
         ctx.plan = plan
-        ctx.numbers = tuple([operands[position] for position in plan.number_positions])
+        ctx.numbers = plan.pick_numbers(operands)
         if type(result) is tuple:
             ctx.set_materialize_grads(False)
         if plan.saves_outputs:
             ctx.save_for_backward(*(result if type(result) is tuple else (result,)))
         else:
-            ctx.save_for_backward(*[operands[position] for position in plan.saved_positions])
+            ctx.save_for_backward(*plan.pick_saved(operands))
         return result
 
     @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
         plan = ctx.plan
-        found = (*plan.differentiate.call((grads, ctx.saved_tensors, ctx.numbers), {}), None)
-        return tuple([found[index] for index in plan.arrangement])
+        found = plan.differentiate.call((grads, ctx.saved_tensors, ctx.numbers), {})
+        return plan.arrange((*found, None))
 
 
 # `Function.apply` only adds care for `torch.func`, under which this path is never taken.
 _apply = super(torch.autograd.Function, RecordedFunction).apply
+# The engine calls this, which would first work out which method holds the backward pass.
+RecordedFunction._backward_cls.apply = RecordedFunction.backward
