@@ -126,6 +126,15 @@ def test_unknown_chunk_sizes(rng):
         ew.glu(lazy, dim=0)
 
 
+def test_a_chunk_of_unknown_size_never_broadcasts():
+    x = da.arange(8.0, chunks=4)
+    left, right = x[(x > 2) & (x < 7)], x[(x > 0) & (x < 5)]  # chunks of 1 and 3, and of 3 and 1
+    with pytest.raises(ew.ArgumentError, match=r"entries along axis -1.*compute_chunk_sizes"):
+        ew.add(left, right).compute()
+    total = ew.add(left.compute_chunk_sizes(), right.compute_chunk_sizes())
+    assert total.compute().tolist() == [4, 6, 8, 10]
+
+
 def test_masks_are_kept_or_refused():
     x = np.ma.masked_array([1.0, 2, 3, 4], [0, 1, 0, 0])
     for lazy in (ew.add(da.from_array(x, chunks=2), 1), ew.add(da.ones(4, chunks=2), x)):
@@ -139,6 +148,8 @@ def test_masks_are_kept_or_refused():
 
 def test_mistakes_are_reported_at_the_call():
     x = da.ones(4, chunks=2)
+    with pytest.raises(ew.ArgumentTypeError, match="`other` is a dask.delayed"):
+        ew.add(x, dask.delayed(2.0))
     for out in (x, np.ones(4)):
         with pytest.raises(ew.ArgumentError, match="exp: `out` cannot be used"):
             ew.exp(x, out=out)

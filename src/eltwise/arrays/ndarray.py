@@ -143,7 +143,7 @@ def as_plain(value: Any, name: str) -> Any:
     if isinstance(value, Real):
         return float(value)
     kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-    if getattr(value, "shape", ()) != ():
+    if isinstance(shape := getattr(value, "shape", ()), tuple) and shape:
         raise ArgumentTypeError(
             f"`{name}` is a {kind}, and converting it could lose what it carries besides its "
             f"values. If nothing else matters, pass numpy.asarray({name})."

@@ -59,6 +59,12 @@ class _Layers(Composition):
             tuple(item if type(item) is float else None for item in inputs),
             tuple(zip((dtype.name for dtype in types), sums, strict=True)),
             self.is_backward,
+            tuple(
+                (place, axis)
+                for place, array in enumerate(arrays)
+                for axis in range(-array.ndim, 0)
+                if math.isnan(array.shape[axis])
+            ),
         )
         axes = tuple(range(len(step.shape)))
         indexed = [item for array in arrays for item in (array, axes[len(axes) - array.ndim :])]

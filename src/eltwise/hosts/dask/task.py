@@ -38,9 +38,11 @@ class Task:
     numbers: tuple[float | None, ...]  # for each of the graph's leaves; None where a chunk goes
     results: Results
     is_backward: bool
+    unknown: tuple[tuple[int, int], ...]  # each chunk and axis that Dask has no size for
 
     def __call__(self, *chunks: Any) -> Any:
         """A chunk beyond those that the graph reads only gives the shape."""
+        self._check_unknown_sizes(chunks)
         others = [type(x) for x in chunks if type(x) not in _PLAIN and not np.isscalar(x)]
         remaining = iter(chunks) if others else map(np.asarray, chunks)
         inputs = tuple(next(remaining) if number is None else number for number in self.numbers)
@@ -52,6 +54,16 @@ class Task:
             found = zip(_on_any_arrays(self.graph).call(inputs, {}), self.results, strict=True)
             values = tuple(value.astype(dtype, copy=False) for value, (dtype, _) in found)
         return values if len(values) > 1 else values[0]
+
+    def _check_unknown_sizes(self, chunks: tuple[Any, ...]) -> None:
+        """They were planned as equal. One that turns out to be 1 must not broadcast."""
+        sizes: dict[int, int] = {}
+        for place, axis in self.unknown:
+            if sizes.setdefault(axis, size := chunks[place].shape[axis]) != size:
+                raise ArgumentError(
+                    f"chunks of unknown size have {sizes[axis]} and {size} entries along axis "
+                    f"{axis}. Call compute_chunk_sizes() first."
+                )
 
 
 def refuse_backward_on(kind: type) -> NoReturn:
@@ -78,7 +90,7 @@ def _plan(results: Results, formula: Formula, request: Request) -> Call:
     models = list(call.layouts.values())
     shapes = [item.shape for item in models] + [x.layout.shape for x in request.options["like"]]
     shape = broadcast(shapes)
-    if shape is None:  # only where Dask did not know the sizes
+    if shape is None:  # only where Dask was told wrong sizes
         raise ArgumentError(f"chunks of shapes {shapes} do not broadcast.")
     slots = []
     for value, (dtype, summed) in zip(values_only(call.outputs), results, strict=True):
