@@ -1,20 +1,63 @@
-"""The one lock around tracing, planning and compiling. Repeated calls never take it."""
+"""Keeps tracing, planning and compiling safe from threads, forks, exit and Ctrl-C.
 
+Repeated calls need none of it.
+"""
+
+import _thread
 import atexit
 import os
 import sys
 import threading
-import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 COMPILE_LOCK = threading.RLock()
 
 # Repeated calls borrow references, and the pool reads reference counts.
 if not getattr(sys, "_is_gil_enabled", lambda: True)():
-    warnings.warn(
-        "eltwise relies on the GIL. To call it from several threads, set PYTHON_GIL=1.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+    raise ImportError("eltwise needs the GIL. Start this Python with PYTHON_GIL=1.")
+
+
+def uninterrupted(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Makes Ctrl-C wait for the function, by keeping it off the thread that handles signals.
+
+    An exception at the wrong moment makes llvmlite free an object twice, or keep its own lock.
+    """
+
+    @wraps(function)
+    def shielded(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if threading.get_ident() != threading.main_thread().ident:
+            return function(*args, **kwargs)
+        outcome: dict[str, Any] = {}
+        running = threading.Lock()
+
+        def run() -> None:
+            try:
+                outcome["result"] = function(*args, **kwargs)
+            except BaseException as error:  # noqa: BLE001 - the caller raises it
+                outcome["error"] = error
+            running.release()
+
+        running.acquire()
+        try:
+            _thread.start_new_thread(run, ())
+        except RuntimeError:  # no thread can start at exit, or past the system's limit
+            run()
+        finally:
+            try:
+                running.acquire()
+            finally:
+                if not outcome:
+                    running.acquire()
+        if "error" in outcome:
+            raise outcome.pop("error")
+        return outcome["result"]  # type: ignore[no-any-return]
+
+    return shielded
 
 
 class _LockAtExit:

@@ -31,9 +31,9 @@ def test_a_planted_overrun_of_one_element_is_caught(at_end, step):
         from tests.faults.guards import ew, guarded_bytes, np
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         x = guarded_bytes(4, {at_end}).view("f4")
-        print(ew.relu(x), flush=True)
-        ew.relu(np.lib.stride_tricks.as_strided(x, (2,), ({step},)))
+        print(ew.greater(x, 0), flush=True)
+        ew.greater(np.lib.stride_tricks.as_strided(x, (2,), ({step},)), 0)
     """
     done = python("-c", code)
-    assert done.stdout == "[0.]\n"
+    assert done.stdout == "[ True]\n"
     assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS)

@@ -124,3 +124,27 @@ def test_the_pool_gives_way_when_memory_is_short():
             print(held.min(), megabytes(1).min())
     """)
     assert output == "1.0 1.0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mmap")
+def test_kernels_load_when_the_nearest_free_pages_lie_gigabytes_apart():
+    output = run_python("""
+        import mmap
+        from ctypes import CDLL, c_int, c_size_t, c_void_p
+        libc, page, apart = CDLL(None), mmap.PAGESIZE, 1 << 32
+        libc.mmap.restype = c_void_p
+        libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_size_t]
+
+        def reserve(size):
+            return libc.mmap(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+        x = np.linspace(0, 1, 100)
+        ew.relu(x)
+        base = reserve(64 * apart)
+        while reserve(page) > base:  # until no other hole is left above
+            pass
+        for hole in range(1, 64):
+            libc.munmap(c_void_p(base + hole * apart), page)
+        print(np.allclose(ew.exp(x), np.exp(x)), np.allclose(ew.sin(x), np.sin(x)))
+    """)
+    assert output == "True True"

@@ -84,3 +84,36 @@ def test_ctrl_c_anywhere_in_a_first_call_leaves_the_op_usable():
         print(interrupts)
     """)
     assert int(output) > 0
+
+
+def test_ctrl_c_at_any_moment_inside_llvm():
+    output = run_python("""
+        import gc, random, signal, sys, time
+        from concurrent.futures import ThreadPoolExecutor
+        from eltwise.backends.cpu import jit
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: None
+        jit.disk.cached = lambda key, compile: compile()
+
+        def load():
+            start = time.perf_counter()
+            jit.Library("empty", lambda: "define void @f() { ret void }", ["f"])
+            return time.perf_counter() - start
+
+        seconds, interrupts = min(load() for _ in range(5)), []
+        random.seed(0)
+        for _ in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, seconds))
+                load()
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt as interrupt:
+                interrupts.append(interrupt)  # and so its frames, as a notebook would
+        count = len(interrupts)
+        del interrupts
+        gc.collect()
+        with ThreadPoolExecutor(1) as other:
+            other.submit(load).result()
+        print(count)
+    """)
+    assert int(output) > 100

@@ -62,13 +62,14 @@ def test_the_gil_is_released_while_a_kernel_runs():
 
 
 @pytest.mark.parametrize("has_gil", [True, False])
-def test_a_python_without_the_gil_is_warned(has_gil):
+def test_a_python_without_the_gil_is_refused(has_gil):
     output = run_script(f"""
-        import sys, warnings
+        import sys
         sys._is_gil_enabled = lambda: {has_gil}
-        with warnings.catch_warnings(record=True) as caught:
+        try:
             import eltwise
-        print([str(warning.message) for warning in caught])
+        except ImportError as error:
+            print(error)
     """)
     assert ("PYTHON_GIL=1" in output) != has_gil
 

@@ -22,5 +22,5 @@ def test_the_example_prints_equal_losses_and_fewer_saved_bytes(capsys):
 
 def test_the_benchmark_measures_a_model_with_second_derivatives():
     measured = models.measure(models.WORKLOADS["pinn-wavelet"](), rounds=1, with_inductor=True)
-    assert set(measured.seconds) == {models.EAGER, models.OURS}
-    assert measured.saved_bytes[models.OURS] < measured.saved_bytes[models.EAGER]
+    assert set(measured["seconds"]) == {models.EAGER, models.OURS}
+    assert measured["saved bytes"][models.OURS] < measured["saved bytes"][models.EAGER]

@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 
 from eltwise.backends import cache as disk
 from eltwise.backends.cpu.target import Target, host
+from eltwise.locking import uninterrupted
 
 # An engine keeps 8 KB for each library that it has unloaded, so it must go with its last one.
 _LIBRARIES_PER_ENGINE = 128
@@ -34,20 +35,28 @@ class Library:
         self._number = number = next(_library_numbers)
         target = host()
         full_key = repr((key, target[:4], llvm.llvm_version_info))
-        builder = llvm.JITLibraryBuilder()
-        builder.add_object_img(disk.cached(full_key, lambda: compile_object(generate(), target)))
-        for name in exports:
-            builder.export_symbol(name)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
-        _unload_unused()
-        engine = _engine(number // _LIBRARIES_PER_ENGINE)
-        tracker = builder.link(engine, f"eltwise{number}")
-        _linked[number] = tracker, engine
-        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        code = disk.cached(full_key, lambda: compile_object(generate(), target))
+        self.addresses = _link(number, code, exports, imports)
 
     def __del__(self) -> None:
         self._retire(self._number)
+
+
+@uninterrupted
+def _link(
+    number: int, code: bytes, exports: Sequence[str], imports: Mapping[str, int]
+) -> dict[str, int]:
+    builder = llvm.JITLibraryBuilder()
+    builder.add_object_img(code)
+    for name in exports:
+        builder.export_symbol(name)
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    _unload_unused()
+    engine = _engine(number // _LIBRARIES_PER_ENGINE)
+    tracker = builder.link(engine, f"eltwise{number}")
+    _linked[number] = tracker, engine
+    return {name: tracker[name] for name in exports}
 
 
 def _unload_unused() -> None:
@@ -66,12 +75,14 @@ def python_api(*names: str) -> dict[str, int]:
     return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
 
 
+@uninterrupted
 def compile_object(source: str, target: Target) -> bytes:
     with llvm.create_context() as context, _prepared(source, target, context) as module:
         code: bytes = _machine(target).emit_object(module)
     return code
 
 
+@uninterrupted
 def compile_assembly(source: str, target: Target) -> str:
     with llvm.create_context() as context, _prepared(source, target, context) as module:
         text: str = _machine(target).emit_assembly(module)
@@ -106,4 +117,5 @@ def _machine(target: Target) -> Any:
 
 @lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
-    return llvm.create_lljit_compiler(_machine(host()))
+    # The default linker maps code and constants apart, and aborts if they land over 2 GB apart.
+    return llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)
