@@ -44,6 +44,8 @@ def test_values(text, expected):
         ("x] + [y", "write an expression"),
         ("x\0", "null bytes|not text"),
         ("gleu(x)", "Did you mean g"),
+        ("max(x, 0)", "Did you mean maximum"),
+        ("y = x + 1", r"\?$"),
         ("exp(x, y)", "calls exp wrongly"),
         ("exp(x, out=y)", "calls exp wrongly"),
         ("exp(**x)", "calls exp wrongly"),

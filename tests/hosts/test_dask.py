@@ -148,7 +148,7 @@ def test_masks_are_kept_or_refused():
 
 def test_mistakes_are_reported_at_the_call():
     x = da.ones(4, chunks=2)
-    with pytest.raises(ew.ArgumentTypeError, match="`other` is a dask.delayed"):
+    with pytest.raises(ew.ArgumentTypeError, match=r"`other` is a dask\.delayed"):
         ew.add(x, dask.delayed(2.0))
     for out in (x, np.ones(4)):
         with pytest.raises(ew.ArgumentError, match="exp: `out` cannot be used"):

@@ -63,8 +63,9 @@ class TextFormula(Wrapper):
             tree = ast.parse(f"[{self.text}\n]", mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             reason = error.msg if isinstance(error, SyntaxError) else "it is too deep or not text"
+            stop = "" if reason.endswith("?") else "."
             raise ParseError(
-                f"Cannot read the formula {_shortened(self.text)}: {reason}."
+                f"Cannot read the formula {_shortened(self.text)}: {reason}{stop}"
             ) from None
         if not isinstance(tree, ast.List) or not tree.elts:
             raise ParseError(
@@ -137,7 +138,8 @@ class TextFormula(Wrapper):
         if name not in self._functions:
             from difflib import get_close_matches
 
-            close = get_close_matches(name, self._functions, 1)
+            meant = f"{name}imum" if name in ("max", "min") else name  # and not fmax or fmin
+            close = get_close_matches(meant, self._functions, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise ParseError(f"The formula calls {_shortened(name)}, an unknown function.{hint}")
         function = self._functions[name]
