@@ -157,4 +157,4 @@ class RecordedFunction(torch.autograd.Function):
 # `Function.apply` only adds care for `torch.func`, under which this path is never taken.
 _apply = super(torch.autograd.Function, RecordedFunction).apply
 # The engine calls this, which would first work out which method holds the backward pass.
-RecordedFunction._backward_cls.apply = RecordedFunction.backward
+RecordedFunction._backward_cls.apply = RecordedFunction.backward  # type: ignore[attr-defined]
