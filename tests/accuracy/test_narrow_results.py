@@ -57,3 +57,24 @@ def test_exact_operations_keep_subnormal_bfloat16():
 def test_a_logarithm_of_numbers_alone_is_taken_in_float64(dtype):
     op = ew.fuse(lambda x, number: x * (ew.log(number) * 1e9))
     np.testing.assert_allclose(widened(op(np.ones(50, dtype), 1 + 1e-9)), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", NARROW)
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "-x, abs(x), -abs(x)",
+        "-abs(where(y > 0, x, y))",
+        "copysign(x, -y)",
+        "copysign(0.0, x), copysign(x, -0.0), where(y < 0, -0.0, x)",
+        "maximum(x, y), minimum(relu(x), abs(y)), where(x > y, 0.1, y)",
+    ],
+)
+def test_signs_and_choices_on_the_stored_bits_are_those_of_float32(formula, name, rng):
+    op, x = ew.parse(f"{formula}, y"), bit_patterns(TYPES[name], 1 << 16)
+    arrays = {"x": x, "y": rng.permutation(x)}
+    expected = op(**{key: array.astype(np.float32) for key, array in arrays.items()})
+    for found, wide in zip(op(**arrays), expected, strict=True):
+        is_number = ~np.isnan(wide)
+        assert np.isnan(widened(found)[~is_number]).all()
+        assert found[is_number].tobytes() == wide[is_number].astype(x.dtype).tobytes()

@@ -3,25 +3,15 @@
 from collections.abc import Sequence
 
 from eltwise.backends.approx import EXPANSIONS
-from eltwise.backends.approx.storage import expand_conversion
+from eltwise.backends.approx.storage import NarrowTwins, expand_conversion
 from eltwise.backends.approx.toolkit import NATIVE, Routine
-from eltwise.graph.dtypes import (
-    BFLOAT16,
-    BOOL,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    NUMBER,
-    DType,
-    compute_type,
-)
+from eltwise.graph.dtypes import BOOL, FLOAT32, FLOAT64, NUMBER, DType, compute_type
 from eltwise.graph.node import Node, constant, node, rewrite, topological, with_args
 from eltwise.graph.primitives import GAUSSIAN_REACH, maximum
 from eltwise.graph.simplify import simplified
 from eltwise.graph.symbol import Symbol, convert, truth, where
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
-_NARROW = (FLOAT16, BFLOAT16)
 
 
 def with_machine_types(roots: Sequence[Node], compute: DType) -> tuple[Node, ...]:
@@ -74,7 +64,7 @@ def as_stored(value: Node, dtype: DType, keep: Node | None, old: Node) -> Node:
 def expand(roots: Sequence[Node], native: frozenset[str]) -> tuple[Node, ...]:
     """Replace each operation that is not among the device's `native` ones by its expansion."""
     done: dict[Node, Node] = {}
-    narrow_sources: dict[tuple[Node, DType], Node] = {}  # of values that were read from 16 bits
+    twins = NarrowTwins()
 
     def visit(tops: Sequence[Node]) -> tuple[Node, ...]:
         for old in topological(tops, lambda item: () if item in done else item.args):
@@ -86,13 +76,12 @@ def expand(roots: Sequence[Node], native: frozenset[str]) -> tuple[Node, ...]:
                 attr = Routine(condition, tuple(step))
             new = simplified(old.op, tuple(done[arg] for arg in old.args), old.dtype, attr)
             if new.op == "convert":
-                new = narrow_sources.get((new.args[0], new.dtype), new)
+                new = twins.find(new.args[0], new.dtype) or new
             if new not in done:
                 expansion = _expansion(new, native)
                 done[new] = new if expansion is None else visit([expansion.node])[0]
             done[old] = done[new]
-            if new.op == "convert" and new.args[0].dtype in _NARROW and new.dtype is FLOAT32:
-                narrow_sources[done[new], new.args[0].dtype] = new.args[0]
+            twins.note(new, done[new])
         return tuple(done[top] for top in tops)
 
     if "fma" in native:  # without which that form of GELU would graze its bound

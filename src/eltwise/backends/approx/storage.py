@@ -1,5 +1,7 @@
 """Conversions of the 16-bit floats, in integer arithmetic where there is no instruction."""
 
+import math
+
 from eltwise.backends.approx.arithmetic import round_to_odd
 from eltwise.backends.approx.toolkit import (
     bits,
@@ -10,18 +12,21 @@ from eltwise.backends.approx.toolkit import (
     repeat_while,
     shift_left,
     shift_right,
+    sign_bit,
 )
 from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, UINT, DType
+from eltwise.graph.node import Node
 from eltwise.graph.primitives import maximum, minimum
 from eltwise.graph.symbol import Symbol, convert, where
 
+_NARROW = (FLOAT16, BFLOAT16)
 _EXTRA_BITS = FLOAT32.precision - FLOAT16.precision
 _EXTRA_BIAS = FLOAT32.max_exponent - FLOAT16.max_exponent
 
 
 def expand_conversion(x: Symbol, dtype: DType) -> Symbol | None:
     """The conversion in simpler steps, or None if a device does it directly."""
-    narrow = {x.dtype, dtype} & {FLOAT16, BFLOAT16}
+    narrow = {x.dtype, dtype} & set(_NARROW)
     if not narrow:
         return None
     if FLOAT32 not in (x.dtype, dtype):
@@ -36,6 +41,47 @@ def expand_conversion(x: Symbol, dtype: DType) -> Symbol | None:
     if offers("float16"):
         return None
     return _to_float16(x) if dtype is FLOAT16 else _from_float16(x)
+
+
+class NarrowTwins:
+    """The 16-bit form of float32 values that were read from 16 bits, and then only chosen among
+    or given another sign. Storing one needs no rounding."""
+
+    def __init__(self) -> None:
+        self._bits: dict[tuple[Node, DType], Symbol] = {}
+
+    def find(self, wide: Node, dtype: DType) -> Node | None:
+        found = self._bits.get((wide, dtype))
+        return None if found is None else reinterpret(found, dtype).node
+
+    def note(self, item: Node, expanded: Node) -> None:
+        if item.dtype is not FLOAT32:
+            return
+        if item.op == "convert" and item.args[0].dtype in _NARROW:
+            self._bits[expanded, item.args[0].dtype] = bits(Symbol(item.args[0]))
+        elif self._bits and item.op in ("neg", "abs", "copysign", "where"):
+            # float16 converts in one instruction, which is less than narrowing a mask costs.
+            for dtype in (BFLOAT16,) if item.op == "where" else _NARROW:
+                if (twin := self._twin(item, dtype)) is not None:
+                    self._bits[expanded, dtype] = twin
+
+    def _twin(self, item: Node, dtype: DType) -> Symbol | None:
+        operands = item.args[item.op == "where" :]
+        known = [arg for arg in operands if (arg, dtype) in self._bits]
+        if not known or not all(arg in known or arg.is_constant(0) for arg in operands):
+            return None
+        sign = sign_bit(dtype)
+        first, *rest = (
+            self._bits[arg, dtype]
+            if arg in known
+            else convert(sign * (math.copysign(1, arg.attr) < 0), UINT[16])
+            for arg in operands
+        )
+        if item.op == "where":
+            return where(Symbol(item.args[0]), first, *rest)
+        if item.op == "neg":
+            return first ^ sign
+        return first & (sign - 1) | rest[0] & sign if rest else first & (sign - 1)
 
 
 def _widened(x: Symbol) -> Symbol:
