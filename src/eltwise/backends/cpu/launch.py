@@ -64,11 +64,13 @@ class Launch(NamedTuple):
             releases_gil=int(self.nanoseconds > _WORTH_RELEASING_THE_GIL),
         )
         traffic = nest.bytes_moved()
+        # After a tile of one row comes the rest of that row.
+        columns = self.tile[-1] if math.prod(self.tile[:-1]) > 1 else nest.extents[-1]
         walks = []
         for position, (access, steps) in enumerate(zip(nest.accesses, self.steps, strict=True)):
             movers = self.staging.movers.get(position, (None, None))
             addresses = (mover.address() if mover else 0 for mover in movers)
-            start, ahead = (place(access.slot), access.offset), _ahead(access, nest.extents[-1])
+            start, ahead = (place(access.slot), access.offset), _ahead(access, columns)
             walks.append(Walk(*start, access.strides, steps, ahead, *addresses))
         numbers = [place(slot) for slot in number_slots(self.spec.roots)]
         parameters = Parameters(

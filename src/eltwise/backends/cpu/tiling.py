@@ -16,7 +16,7 @@ from eltwise.plan.nest import Nest
 
 # Also the most that a float32 register sums before it is added to a float64 total.
 _LONGEST_SUMMED_ROW = 4096
-_LONGEST_ROW_OF_TOTALS = 2048
+_LONGEST_ROW_OF_TOTALS = 2048  # halved for several sums, to keep them in the first cache
 _SHORTEST_ROW = 256
 _LONG_RUN = 2048
 _FEWEST_TILES = 8
@@ -56,8 +56,8 @@ def choose_tile(nest: Nest, volume: int, *, transposed: bool, may_split_sums: bo
             volume = max(volume // tile[axis], 1)
         return tuple(tile)
 
-    if any(strides[last] for strides in sums):
-        tile[last] = _even_cut(tile[last], _LONGEST_ROW_OF_TOTALS)
+    if rows_of_totals := sum(bool(strides[last]) for strides in sums):
+        tile[last] = _even_cut(tile[last], _LONGEST_ROW_OF_TOTALS // min(rows_of_totals, 2))
     elif may_split_sums:
         tile[last] = _even_cut(tile[last], _LONGEST_SUMMED_ROW)
     kept = [[axis for axis, stride in enumerate(strides) if stride] for strides in sums]
