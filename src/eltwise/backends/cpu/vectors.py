@@ -3,11 +3,11 @@
 import struct
 from collections.abc import Sequence
 
-from eltwise.backends.approx.toolkit import Routine
 from eltwise.backends.cpu import avx512
 from eltwise.backends.cpu.ir import Function, Value
+from eltwise.backends.cpu.routines import Routines
 from eltwise.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType
-from eltwise.graph.node import Node, topological
+from eltwise.graph.node import Node
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
@@ -34,7 +34,10 @@ class Vectors:
     def __init__(self, function: Function, lanes: int) -> None:
         self.function = function
         self.lanes = lanes
-        self._routines: dict[Routine, str] = {}
+        self._routines = Routines(self)
+
+    def inside(self, function: Function) -> "Vectors":
+        return Vectors(function, self.lanes)
 
     def type(self, element: str) -> str:
         return f"<{self.lanes} x {element}>"
@@ -103,7 +106,7 @@ class Vectors:
     def compute(self, item: Node, copies: Sequence[Sequence[Value]]) -> list[Value]:
         """Emit a node for each set of arguments, back to back so that their latencies overlap."""
         if item.op == "repeat":
-            return self._repeat(item.attr, copies)
+            return self._routines.repeat(item, copies)
         return [self._operation(item, *args) for args in copies]
 
     def _operation(self, item: Node, *args: Value) -> Value:
@@ -125,7 +128,7 @@ class Vectors:
             case "neg" if source.is_float:
                 return function.emit(type, f"fneg {first}")
             case "pick":
-                return function.emit(type, f"extractvalue {first}, {item.attr}")
+                return self._routines.pick(first, item.attr)
             case "lookup":
                 return self._lookup(item.attr, first, item.dtype)
             case _ if op in avx512.INSTRUCTIONS:
@@ -170,58 +173,3 @@ class Vectors:
         definition = f"private constant [{len(table)} x {element}] [{items}]"
         base = self.function.module.data(self.function, name, definition)
         return self.gather(base, index * dtype.size, element, None)
-
-    def _repeat(self, routine: Routine, copies: Sequence[Sequence[Value]]) -> list[Value]:
-        """Skip a routine unless some lane needs it. Out of line, it leaves the loop small."""
-        function = self.function
-        states = [function.variable(_packed(function, state)) for _, *state in copies]
-        needed = copies[0][0]
-        for condition, *_ in copies[1:]:
-            needed = needed | condition
-        with function.when(self.any(needed), rarely=True):
-            for variable in states:
-                # Through memory: targets disagree on how to pass and return wide vectors.
-                memory = function.allocate(variable.value.type)
-                memory.store(variable.value)
-                function.call(self._define(routine, copies[0][1:]), "void", memory)
-                variable.value = memory.load(variable.value.type)
-        return [variable.value for variable in states]
-
-    def _define(self, routine: Routine, examples: Sequence[Value]) -> str:
-        if routine in self._routines:
-            return self._routines[routine]
-        name = self._routines[routine] = f"{self.function.name}.routine{len(self._routines)}"
-        function = self.function.module.define(name, "void", "ptr")
-        inner = Vectors(function, self.lanes)
-        with function.loop() as proceed_if:
-            packed = function.args[0].load(_struct(examples))
-            state = [
-                function.emit(example.type, f"extractvalue {packed}, {index}")
-                for index, example in enumerate(examples)
-            ]
-            values: dict[Node, Value] = {}
-
-            def evaluate(roots: Sequence[Node]) -> list[Value]:
-                for item in topological(roots):
-                    if item.op == "state":
-                        values[item] = state[item.attr]
-                    elif item not in values:
-                        (values[item],) = inner.compute(item, [[values[arg] for arg in item.args]])
-                return [values[root] for root in roots]
-
-            (needed,) = evaluate([routine.condition])
-            proceed_if(inner.any(needed))
-            stepped = map(needed.select, evaluate(routine.step), state)
-            function.args[0].store(_packed(function, list(stepped)))
-        return name
-
-
-def _struct(values: Sequence[Value]) -> str:
-    return "{" + ", ".join(value.type for value in values) + "}"
-
-
-def _packed(function: Function, values: Sequence[Value]) -> Value:
-    packed = Value(function, _struct(values), "poison")
-    for index, value in enumerate(values):
-        packed = function.emit(packed.type, f"insertvalue {packed}, {value}, {index}")
-    return packed
