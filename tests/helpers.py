@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import textwrap
 from pathlib import Path
 
@@ -43,3 +44,14 @@ def run_python(code, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def lasting_threads():
+    """This process's threads, without that of a compile, which takes a moment to end."""
+    import psutil  # which the checks on a GPU do without
+
+    counts = []
+    for _ in range(25):
+        time.sleep(0.02)
+        counts.append(psutil.Process().num_threads())
+    return min(counts)

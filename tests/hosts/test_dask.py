@@ -172,13 +172,14 @@ def test_chunks_stay_out_of_the_pool():
 
 def test_tasks_start_no_threads_of_their_own():
     code = """
-        import dask.array as da, psutil
+        import dask.array as da
         x = da.from_array(np.ones(1 << 22), chunks=1 << 21)
-        before = psutil.Process().num_threads()
+        from tests.helpers import lasting_threads
+        before = lasting_threads()
         ew.sin(x).compute(scheduler="synchronous")
-        in_tasks = psutil.Process().num_threads()
+        in_tasks = lasting_threads()
         ew.sin(np.ones(1 << 21))
-        print(in_tasks - before, psutil.Process().num_threads() - before)
+        print(in_tasks - before, lasting_threads() - before)
     """
     assert run_python(code, ELTWISE_NUM_THREADS="2") == "0 1"
 

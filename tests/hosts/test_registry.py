@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from tests.helpers import run_python
+from tests.helpers import ROOT, run_python
 
 
 @pytest.mark.parametrize("first", ["eltwise", "threadpoolctl"])
 def test_threadpoolctl_sees_and_limits_the_threads_before_any_call(first):
     code = f"""if True:
-        import {first}, eltwise as ew, numpy as np, psutil, threadpoolctl
-        threads = psutil.Process().num_threads
+        import {first}, eltwise as ew, numpy as np, threadpoolctl
+        from tests.helpers import lasting_threads as threads
         with threadpoolctl.threadpool_limits(1):
             before = threads()
             ew.sin(np.ones(1 << 21))
@@ -20,7 +20,8 @@ def test_threadpoolctl_sees_and_limits_the_threads_before_any_call(first):
         print([pool["num_threads"] for pool in pools if pool["user_api"] == "eltwise"])
     """
     environment = os.environ | {"ELTWISE_NUM_THREADS": "3"}
-    output = subprocess.check_output([sys.executable, "-c", code], env=environment, timeout=120)
+    command = [sys.executable, "-c", code]
+    output = subprocess.check_output(command, cwd=ROOT, env=environment, timeout=120)
     assert output.decode().splitlines() == ["1 0", "[3]"]
 
 

@@ -217,9 +217,10 @@ def test_pytorchs_threads_are_borrowed_and_not_missed_after_a_fork():
         torch.set_num_threads(3)
         x = torch.ones(2_000_000)
         x.exp()
-        before = len(os.listdir("/proc/self/task"))
+        from tests.helpers import lasting_threads
+        before = lasting_threads()
         ew.exp(x), ew.exp(x)
-        print(len(os.listdir("/proc/self/task")) - before, flush=True)
+        print(lasting_threads() - before, flush=True)
         if not (child := os.fork()):
             os._exit(int(ew.multiply(x, 3)[-1].item()))
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
