@@ -9,13 +9,7 @@ from typing import Any, NamedTuple
 from eltwise.errors import EltwiseError
 from eltwise.formats.graphs import filled, graph_of
 from eltwise.graph.dtypes import DType
-from eltwise.graph.node import (
-    Node,
-    constant,
-    number,
-    placeholders,
-    topological,
-)
+from eltwise.graph.node import Node, constant, number, placeholders, topological
 from eltwise.graph.symbol import Symbol, convert
 from eltwise.op import CATALOGUE
 

@@ -74,13 +74,8 @@ class Layer(Component):
         return _Settings(self._settings)
 
     @property
-    def bound_arrays(self) -> dict[str, Any]:
-        """The parameters by the op's argument. Unlike in `parameters`, a tied one is repeated."""
-        return {name: item.array for name, item in self._uses.items()}
-
-    @property
     def bound_parameters(self) -> dict[str, Parameter]:
-        """The same for writers of files. Uses are tied by their parameter, not by their array."""
+        """The parameters by the op's argument. Unlike in `parameters`, a tied one is repeated."""
         return dict(self._uses)
 
     @property

@@ -81,7 +81,8 @@ class NarrowTwins:
             return where(Symbol(item.args[0]), first, *rest)
         if item.op == "neg":
             return first ^ sign
-        return first & (sign - 1) | rest[0] & sign if rest else first & (sign - 1)
+        magnitude = first & (sign - 1)
+        return magnitude if item.op == "abs" else magnitude | (rest[0] & sign)
 
 
 def _widened(x: Symbol) -> Symbol:

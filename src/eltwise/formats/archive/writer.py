@@ -70,7 +70,7 @@ class _Writer:
             return schema.Network(component.name, inputs, steps, outputs, metadata)
 
     def _op(self, layer: Layer) -> tuple[str | int, dict[str, Any]]:
-        op, names = layer.op, (*layer.inputs, *layer.bound_arrays)
+        op, names = layer.op, (*layer.inputs, *layer.bound_parameters)
         settings = _settings_as_json(layer)
         if CATALOGUE.get(op.__name__) is op and len(settings) == len(layer.settings):
             return op.__name__, settings
